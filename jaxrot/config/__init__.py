@@ -1,0 +1,1 @@
+"""The config schema, and the recipes and variants that the files in configs/ share."""

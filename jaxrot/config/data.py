@@ -1,0 +1,43 @@
+"""The `data` and `augment` sections."""
+
+from ml_collections import ConfigDict
+
+
+def data_defaults() -> ConfigDict:
+    """Which scenes are read, and how they become network inputs."""
+    c = ConfigDict()
+    c.name = "dota-v1.5"  # --data defaults to data/NAME
+    c.generated_scenes = 0  # above 0: draw this many scenes into the data folder, if it does not exist
+    c.train_splits = ("train",)
+    c.eval_split = "val"
+    c.classes = ()  # empty: from the data
+    c.protocol = ""  # empty: from the data
+
+    c.tile = (1024, 1024)  # the network's input, height and width: multiples of 32
+    c.gap = 200  # overlap of neighbouring tiles, in input pixels
+    c.scales = (1.0,)  # input pixels per scene pixel; empty: the scale that gives `object_size`
+    c.object_size = 16.0  # the median √area of an object in input pixels, when `scales` is empty
+    c.fit = False  # resize each image to fit one tile, and do not cut it
+    c.scale_range = ()  # from the data when `fit` is on: the smallest and largest scale trained at
+
+    c.bands = ()  # the raster bands used as red, green and blue, counted from 1; empty: from the data
+    c.stretch = ()  # per band, the (low, high) values that become 0 and 255; empty: from the data, unless 8-bit
+
+    c.empty_share = 0.0  # the share of tiles without objects that are trained on
+    c.oversample = 0.0  # repeat tiles whose rarest class is in less than this share of the tiles
+    return c
+
+
+def augment_defaults() -> ConfigDict:
+    """Random changes to each training tile. Values are probabilities unless they say otherwise."""
+    c = ConfigDict()
+    c.flips = (0.25, 0.25, 0.25)  # left-right, up-down, both
+    c.rotate = 0.0  # turn by any angle
+    c.upright_classes = ("storage-tank", "roundabout")  # their tiles turn by right angles only
+    c.zoom = 0.0  # scale by a factor between 1 / (1 + zoom) and 1 + zoom
+    c.shift = 0.0  # move by up to this share of the tile
+    c.grey = 0.0
+    c.swap_channels = 0.0
+    c.colour = 0.0  # the largest relative change of brightness, contrast and saturation
+    c.min_side = 2.0  # in input pixels: thinner objects are not trained on
+    return c

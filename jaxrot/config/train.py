@@ -1,0 +1,28 @@
+"""The `train` section."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def defaults() -> ConfigDict:
+    """The optimiser, its schedule, and what is written on the way."""
+    c = ConfigDict()
+    c.epochs = 12.0
+    c.steps = placeholder(int)  # overrides the epochs; the warm-up and every schedule scale with it
+    c.batch_size = 4  # over all devices and hosts
+    c.optimizer = "sgd"  # or "adamw"
+    c.learning_rate = placeholder(float)  # None: `base_learning_rate`, scaled to the batch size
+    c.base_learning_rate = 0.01
+    c.base_batch_size = 4
+    c.momentum = 0.9
+    c.weight_decay = 1e-4
+    c.clip_norm = 35.0
+    c.schedule = "steps"  # or "cosine"
+    c.decay_at = (8 / 12, 11 / 12)  # shares of the run after which the rate falls tenfold
+    c.warmup_steps = 500  # of a run of `epochs` epochs
+    c.warmup_share = placeholder(float)  # the warm-up as a share of the run, in place of `warmup_steps`
+    c.warmup_start = 1 / 3  # the first rate over the full one
+    c.bias_gradient_factor = 1.0
+    c.log_every = 50
+    c.checkpoint_every = 1000
+    return c

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+# Tests spend their time compiling, not computing. Commands that they start inherit this.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Keeps tile stores and compiled programs out of the user's own cache."""
+    os.environ.setdefault("JAXROT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real DOTA and HRSC2016 samples, which cannot be redistributed."""
+    if not os.environ.get("JAXROT_TEST_DATA"):
+        pytest.skip("JAXROT_TEST_DATA does not name a folder of real data")
+    return Path(os.environ["JAXROT_TEST_DATA"])
