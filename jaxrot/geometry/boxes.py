@@ -1,0 +1,109 @@
+"""Conversions between boxes, quadrilaterals, upright rectangles and angle conventions."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
+
+QUARTER_TURN = math.pi / 2
+
+
+def wrap_angle(angle: Values, low: float = -QUARTER_TURN, period: float = math.pi) -> jax.Array:
+    """`angle` moved by whole periods into [low, low + period)."""
+    angle = as_floats(angle)
+    wrapped = angle - period * jnp.floor((angle - low) / period)
+    wrapped = jnp.where(wrapped < low, wrapped + period, wrapped)  # rounding can overshoot either end
+    wrapped = jnp.where(wrapped >= low + period, wrapped - period, wrapped)
+    return jnp.where((angle >= low) & (angle < low + period), angle, wrapped)
+
+
+def swap_sides(boxes: jax.Array, where: jax.Array) -> jax.Array:
+    """The same rectangles [..., 5], written as (cx, cy, h, w, θ + π/2) at `where` [...]."""
+    x, y, w, h, angle = columns(boxes)
+    return from_columns(x, y, jnp.where(where, h, w), jnp.where(where, w, h), angle + where * QUARTER_TURN)
+
+
+def _long_edge(boxes: Values, low: float) -> jax.Array:
+    boxes = as_floats(boxes, 5)
+    *rest, angle = columns(swap_sides(boxes, boxes[..., 2] < boxes[..., 3]))
+    return from_columns(*rest, wrap_angle(angle, low))
+
+
+def to_le90(boxes: Values) -> jax.Array:
+    """Any boxes [..., 5] -> the same rectangles with w ≥ h and θ in [−π/2, π/2)."""
+    return _long_edge(boxes, -QUARTER_TURN)
+
+
+def to_le135(boxes: Values) -> jax.Array:
+    """Any boxes [..., 5] -> the same rectangles with w ≥ h and θ in [−π/4, 3π/4)."""
+    return _long_edge(boxes, -QUARTER_TURN / 2)
+
+
+def to_opencv(boxes: Values) -> jax.Array:
+    """Any boxes [..., 5] -> the same rectangles with θ in (0, π/2]: OpenCV 4.5.1's form, in radians."""
+    boxes = as_floats(boxes, 5)
+    angle = -wrap_angle(-boxes[..., 4], -QUARTER_TURN, QUARTER_TURN)
+    turns = jnp.round((angle - boxes[..., 4]) / QUARTER_TURN)
+    return from_columns(*columns(swap_sides(boxes, turns % 2 == 1))[:4], angle)
+
+
+def from_le135(boxes: Values) -> jax.Array:
+    """le135 boxes [..., 5] -> le90."""
+    return to_le90(boxes)
+
+
+def from_opencv(boxes: Values) -> jax.Array:
+    """Boxes [..., 5] of any OpenCV version, with the angle in radians -> le90."""
+    return to_le90(boxes)
+
+
+def box_to_quad(boxes: Values) -> jax.Array:
+    """[..., 5] -> corners [..., 4, 2], clockwise on screen from the one that is top left when θ = 0."""
+    return _box_to_quad(as_floats(boxes, 5))
+
+
+@jax.jit
+def _box_to_quad(boxes: jax.Array) -> jax.Array:
+    x, y, w, h, angle = columns(boxes[..., None, :])
+    u, v = w * np.float32([-0.5, 0.5, 0.5, -0.5]), h * np.float32([-0.5, -0.5, 0.5, 0.5])
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return from_columns(x + (u * cos - v * sin), y + (u * sin + v * cos))
+
+
+def quad_to_box(quads: Values) -> jax.Array:
+    """Four points [..., 4, 2], in any order -> the le90 rectangle of least area around them [..., 5]."""
+    return _quad_to_box(as_floats(quads, 4, 2))
+
+
+@jax.jit
+def _quad_to_box(quads: jax.Array) -> jax.Array:
+    # The least rectangle lies along an edge of the convex hull, and each of those joins one of the six pairs.
+    origin = quads[..., 0, :]
+    x, y = columns(quads - origin[..., None, :])
+    start, end = np.triu_indices(4, 1)
+    angle = jnp.arctan2(y[..., end] - y[..., start], x[..., end] - x[..., start])  # [..., 6]
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    u = cos[..., None] * x[..., None, :] + sin[..., None] * y[..., None, :]  # [..., 6, 4]
+    v = cos[..., None] * y[..., None, :] - sin[..., None] * x[..., None, :]
+    mid_u, mid_v = (u.max(-1) + u.min(-1)) / 2, (v.max(-1) + v.min(-1)) / 2
+    w, h = jnp.ptp(u, axis=-1), jnp.ptp(v, axis=-1)
+    centre_x, centre_y = origin[..., :1] + (mid_u * cos - mid_v * sin), origin[..., 1:] + (mid_u * sin + mid_v * cos)
+    least = jnp.argmin(w * h, axis=-1)[..., None, None]
+    return to_le90(jnp.take_along_axis(from_columns(centre_x, centre_y, w, h, angle), least, axis=-2)[..., 0, :])
+
+
+def enclosing_rect(boxes: Values) -> jax.Array:
+    """[..., 5] -> the upright rectangles around them [..., 4]."""
+    x, y, w, h, angle = columns(as_floats(boxes, 5))
+    cos, sin = jnp.abs(jnp.cos(angle)), jnp.abs(jnp.sin(angle))
+    half_w, half_h = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
+    return from_columns(x - half_w, y - half_h, x + half_w, y + half_h)
+
+
+def rect_to_box(rects: Values) -> jax.Array:
+    """[..., 4] -> boxes [..., 5] with θ = 0, so w may be the shorter side."""
+    x1, y1, x2, y2 = columns(as_floats(rects, 4))
+    return from_columns((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, jnp.zeros_like(x1))

@@ -1,0 +1,99 @@
+"""Boxes as the deltas that a network regresses from priors (anchors or RoIs), and back."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
+from jaxrot.geometry.boxes import QUARTER_TURN, enclosing_rect, rect_to_box, swap_sides, to_le90, to_opencv, wrap_angle
+
+MAX_LOG_RATIO = -math.log(0.016)  # a decoded side is within 62.5 times its prior's
+MIN_SIDE = 1e-3  # in pixels: keeps the logarithm of an empty box finite
+
+
+@dataclasses.dataclass(frozen=True)
+class BoxCoder:
+    """Codes a box as (Δx / w, Δy / h, ln w ratio, ln h ratio, Δθ / angle_divisor) / stds, relative to a prior.
+
+    A box that equals its prior codes to zero under every setting.
+    """
+
+    stds: tuple[float, ...] = (1.0,) * 5
+    angle_divisor: float = 1.0
+    edge_swap: bool = True  # name the box's sides so that |Δθ| ≤ π/4
+    project: bool = True  # Δx and Δy run along the prior's own axes
+    convention: str = "le90"  # without edge_swap, both boxes are put in this form: "le90" or "opencv"
+
+    def __post_init__(self) -> None:
+        if self.convention not in ("le90", "opencv"):
+            raise ValueError(f"convention must be 'le90' or 'opencv', not {self.convention!r}")
+        object.__setattr__(self, "stds", tuple(self.stds))
+
+    @property
+    def units(self) -> tuple[float, ...]:
+        """What each delta is multiplied by to give a share of a side, a log ratio or radians."""
+        return (*self.stds[:4], self.stds[4] * self.angle_divisor)
+
+    def align(self, priors: Values) -> jax.Array:
+        """The priors [..., 5] with their sides named as the deltas name them."""
+        if self.edge_swap:
+            return as_floats(priors, 5)
+        return to_le90(priors) if self.convention == "le90" else to_opencv(priors)
+
+    def match(self, priors: Values, boxes: Values) -> jax.Array:
+        """The boxes [..., 5] with the sides and angle that their deltas describe."""
+        prior_angle = self.align(priors)[..., 4]
+        boxes = self.align(boxes)
+        if self.edge_swap:
+            turn = boxes[..., 4] - prior_angle
+            boxes = swap_sides(boxes, jnp.abs(wrap_angle(turn)) >= jnp.abs(wrap_angle(turn + QUARTER_TURN)))
+        elif self.convention == "opencv":
+            return boxes
+        *rest, angle = columns(boxes)
+        return from_columns(*rest, prior_angle + wrap_angle(angle - prior_angle))
+
+    def encode(self, priors: Values, boxes: Values) -> jax.Array:
+        """Priors [..., 5] and boxes [..., 5], which broadcast -> deltas [..., 5]."""
+        px, py, pw, ph, prior_angle = _with_area(self.align(priors))
+        x, y, w, h, angle = _with_area(self.match(priors, boxes))
+        dx, dy = _turn(x - px, y - py, -prior_angle) if self.project else (x - px, y - py)
+        deltas = from_columns(dx / pw, dy / ph, jnp.log(w / pw), jnp.log(h / ph), angle - prior_angle)
+        return deltas / jnp.asarray(self.units)
+
+    def move(self, priors: Values, deltas: Values) -> jax.Array:
+        """The priors [..., 5] moved by deltas [..., 5]. Sides and angle keep the meaning they have in `match`."""
+        px, py, pw, ph, prior_angle = _with_area(self.align(priors))
+        dx, dy, dw, dh, turn = columns(as_floats(deltas, 5) * jnp.asarray(self.units))
+        dx, dy = _turn(dx * pw, dy * ph, prior_angle) if self.project else (dx * pw, dy * ph)
+        grow_w, grow_h = (jnp.exp(jnp.clip(ratio, -MAX_LOG_RATIO, MAX_LOG_RATIO)) for ratio in (dw, dh))
+        return from_columns(px + dx, py + dy, pw * grow_w, ph * grow_h, prior_angle + turn)
+
+    def decode(self, priors: Values, deltas: Values) -> jax.Array:
+        """Priors [..., 5] and deltas [..., 5], which broadcast -> le90 boxes [..., 5]."""
+        return to_le90(self.move(priors, deltas))
+
+
+@dataclasses.dataclass(frozen=True)
+class RectCoder:
+    """Codes an upright rectangle as (Δx / w, Δy / h, ln w ratio, ln h ratio), relative to a prior."""
+
+    def encode(self, priors: Values, rects: Values) -> jax.Array:
+        """Priors [..., 4] and rects [..., 4], which broadcast -> deltas [..., 4]."""
+        return BoxCoder(project=False).encode(rect_to_box(priors), rect_to_box(rects))[..., :4]
+
+    def decode(self, priors: Values, deltas: Values) -> jax.Array:
+        """Priors [..., 4] and deltas [..., 4], which broadcast -> rects [..., 4]."""
+        parts = columns(as_floats(deltas, 4))
+        return enclosing_rect(BoxCoder(project=False).move(rect_to_box(priors), from_columns(*parts, jnp.zeros(()))))
+
+
+def _with_area(boxes: jax.Array) -> tuple[jax.Array, ...]:
+    x, y, w, h, angle = columns(boxes)
+    return x, y, jnp.maximum(w, MIN_SIDE), jnp.maximum(h, MIN_SIDE), angle
+
+
+def _turn(x: jax.Array, y: jax.Array, angle: jax.Array) -> tuple[jax.Array, jax.Array]:
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return x * cos - y * sin, x * sin + y * cos
