@@ -7,14 +7,16 @@ from ml_collections.config_dict import placeholder
 def defaults() -> ConfigDict:
     """The optimiser, its schedule, and what is written on the way."""
     c = ConfigDict()
+    c.init_from = ""  # a work directory or an export whose weights the run starts from
     c.epochs = 12.0
     c.steps = placeholder(int)  # overrides the epochs; the warm-up and every schedule scale with it
     c.batch_size = 4  # over all devices and hosts
+    c.accumulate = 1  # micro-batches that each batch is cut into, to save memory
     c.optimizer = "sgd"  # or "adamw"
     c.learning_rate = placeholder(float)  # None: `base_learning_rate`, scaled to the batch size
     c.base_learning_rate = 0.01
     c.base_batch_size = 4
-    c.momentum = 0.9
+    c.momentum = 0.9  # AdamW's β1 too
     c.weight_decay = 1e-4
     c.clip_norm = 35.0
     c.schedule = "steps"  # or "cosine"
@@ -25,4 +27,7 @@ def defaults() -> ConfigDict:
     c.bias_gradient_factor = 1.0
     c.log_every = 50
     c.checkpoint_every = 1000
+    c.keep_checkpoints = 3  # the latest ones; the best by validation AP50 is kept as well
+    c.validate_every = 10_000  # steps between scorings of `data.eval_split`; 0: only at the end
+    c.max_non_finite = 10  # stop after this many steps in a row with a non-finite loss or gradient
     return c

@@ -1,0 +1,73 @@
+"""`train`: tile the data, train or resume, then evaluate."""
+
+import argparse
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxrot.cli import options
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser)
+    parser.add_argument("--data", type=Path, metavar="DIR", help="the dataset (default: data/DATASET)")
+    parser.add_argument(
+        "--workdir", type=Path, metavar="DIR", help="where the run is kept (default: runs/NAME[-VARIANT])"
+    )
+    options.add_hosts(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from jaxrot.config.loading import load_config
+
+    config, name = load_config(args.config, args.overrides)
+    options.connect_hosts(args)
+    train_and_evaluate(
+        config,
+        args.data or Path("data", config.data.name),
+        args.workdir or Path("runs", name),
+        chosen={override.partition("=")[0] for override in args.overrides},
+    )
+
+
+def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Collection[str] = ()) -> dict | None:
+    """The whole command. Returns what metrics.json holds, or None if the evaluated split has no labels.
+
+    `chosen` are the config keys that the user set, which fine-tuning does not inherit.
+    """
+    from jaxrot.training.preflight import check_inputs
+    from jaxrot.workdir import Workdir
+
+    workdir = Workdir(path)
+    check_inputs(config, data, workdir)
+
+    from jaxrot.evaluation.run import evaluate_split
+    from jaxrot.inference.detector import Detector
+    from jaxrot.training import hosts
+    from jaxrot.training.checkpoints import restore_variables
+    from jaxrot.training.experiment import open_experiment
+    from jaxrot.training.loop import record_validation
+
+    with open_experiment(config, data, workdir, chosen) as experiment:
+        dataset, split = experiment.dataset, config.data.eval_split
+        detector: Detector | None = None
+
+        def evaluate(variables: dict, out: Path | None = None) -> dict | None:
+            nonlocal detector
+            detector = detector.with_variables(variables) if detector else Detector(experiment.config, variables)
+            return evaluate_split(
+                detector, dataset, split, out=out, trained_on=workdir.trained_on(), log=workdir.read_log()
+            )
+
+        labelled = any(scene.objects is not None for scene in dataset.splits[split])
+        experiment.train(validate=evaluate if labelled else None)
+
+        # From the disk, not from memory: the figure is the one that `evaluate` will give.
+        variables, step = restore_variables(workdir)
+        metrics = evaluate(variables, out=workdir.path)
+        if hosts.is_first():
+            record_validation(workdir, step, metrics)
+        return metrics

@@ -1,0 +1,1 @@
+"""Training: augmentation, the optimiser, the sharded step, the loop and its checkpoints."""

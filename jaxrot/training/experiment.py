@@ -1,0 +1,126 @@
+"""From a config and a data folder to a run: the dataset, the resolved config, the tiles and the model."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from data_pipeline.batch import Batch
+from data_pipeline.dataset import Dataset, fingerprint, open_dataset
+from data_pipeline.generated import generate_dataset
+from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.models.build import build_model, init_variables, trainable_mask
+from jaxrot.models.weights.backbone import load_backbone_weights
+from jaxrot.training import finetune, hosts
+from jaxrot.training.augmentation import Augmentation
+from jaxrot.training.devices import check_batch_size, enable_compilation_cache, to_host
+from jaxrot.training.fit import fit
+from jaxrot.training.loop import Validate
+from jaxrot.training.optimizer import Optimizer
+from jaxrot.training.resolve import resolve_config
+from jaxrot.training.resume import check_same_run
+from jaxrot.training.step import TrainStep
+from jaxrot.workdir import Workdir
+
+logger = logging.getLogger(__name__)
+
+
+def build_train_step(config: ConfigDict) -> TrainStep:
+    """The step that a resolved config describes."""
+    return TrainStep(
+        build_model(config),
+        Augmentation.from_config(config),
+        Optimizer.from_config(config.train),
+        partial(trainable_mask, config),
+        config.train.accumulate,
+    )
+
+
+def initial_variables(config: ConfigDict) -> dict:
+    """A new run's variables, on the host: random ones, then what `train.init_from` or the backbone's weights hold."""
+    model = build_model(config)
+    variables = to_host(jax.jit(lambda seed: init_variables(model, jax.random.key(seed)))(np.uint32(config.seed)))
+    with hosts.first_goes_first():  # It may download or convert the backbone's weights.
+        load = finetune.load_trained if config.train.init_from else load_backbone_weights
+        return load(config, variables)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A validated dataset and the config resolved on it, with the work directory locked."""
+
+    config: ConfigDict
+    dataset: Dataset
+    workdir: Workdir
+
+    def train(self, validate: Validate | None = None) -> None:
+        """Tiles the training scenes, or finds them tiled, then trains or resumes."""
+        config, data = self.config, self.config.data
+        train_step = build_train_step(config)
+
+        # These load TensorFlow, which takes seconds: every cheap check comes before.
+        from data_pipeline import loader
+        from data_pipeline.store import build_store
+
+        scenes = [scene for split in data.train_splits for scene in self.dataset.splits[split]]
+        with hosts.first_goes_first():
+            store = build_store(
+                scenes, data.classes, tile_spec(config), radiometry(config), data.empty_share, config.seed
+            )
+            seen = {fingerprint(scene) for scene in scenes}
+        if config.train.init_from and not self.workdir.steps():
+            seen |= Workdir(config.train.init_from).trained_on()
+
+        def batches(start_step: int) -> Iterator[Batch]:
+            return loader.batches(
+                store,
+                batch_size=config.train.batch_size,
+                seed=config.seed,
+                start_step=start_step,
+                oversample=data.oversample,
+                process_index=jax.process_index(),
+                process_count=jax.process_count(),
+            )
+
+        fit(
+            config,
+            self.workdir,
+            train_step,
+            initial_variables=partial(initial_variables, config),
+            batches=batches,
+            tiles_per_epoch=loader.epoch_length(store, data.oversample),
+            scenes=seen,
+            validate=validate,
+            describe_tile=store.describe,
+        )
+
+
+@contextmanager
+def open_experiment(
+    config: ConfigDict, data: Path, workdir: Workdir, chosen: Collection[str] = ()
+) -> Iterator[Experiment]:
+    """Checks the data and the work directory, and holds its lock. Fine-tuning does not inherit the `chosen` keys."""
+    enable_compilation_cache()
+    check_batch_size(config.train.batch_size, config.train.accumulate, jax.device_count())
+    with ExitStack() as stack:
+        with hosts.first_goes_first():
+            if config.data.generated_scenes and not data.exists():
+                logger.info("Drawing %d scenes into %s.", config.data.generated_scenes, data)
+                generate_dataset(data, config.data.generated_scenes)
+            splits = list(dict.fromkeys((*config.data.train_splits, config.data.eval_split)))
+            dataset = open_dataset(data, splits, config.data.classes)
+            if hosts.is_first():
+                stack.enter_context(workdir.lock())
+        if config.train.init_from:
+            # Once the run has a checkpoint, it no longer needs the folder that it started from.
+            source = workdir if workdir.steps() else Workdir(config.train.init_from)
+            config = finetune.inherit(config, source.read_config(), chosen)
+        config = resolve_config(config, dataset)
+        check_same_run(workdir, config)
+        yield Experiment(config, dataset, workdir)

@@ -1,0 +1,77 @@
+"""Starts, resumes or extends the run in a work directory, for any model and any source of batches."""
+
+import logging
+from collections.abc import Callable, Iterator
+
+import jax
+from ml_collections import ConfigDict
+
+from data_pipeline.batch import Batch
+from jaxrot.training import hosts
+from jaxrot.training.loop import Loop, Validate
+from jaxrot.training.resume import resume_point
+from jaxrot.training.schedule import Schedule
+from jaxrot.training.step import TrainStep
+from jaxrot.workdir import Workdir
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    config: ConfigDict,
+    workdir: Workdir,
+    train_step: TrainStep,
+    *,
+    initial_variables: Callable[[], dict],
+    batches: Callable[[int], Iterator[Batch]],
+    tiles_per_epoch: int,
+    scenes: set[str],
+    validate: Validate | None = None,
+    describe_tile: Callable[[int], str] = str,
+) -> None:
+    """Trains until the last checkpoint is on the disk.
+
+    `initial_variables` is called only for a new run. `batches(n)` yields this process's share of each batch after the
+    first n. `scenes` are the fingerprints of the scenes that the weights will have seen.
+    """
+    train = config.train
+    schedule = Schedule.from_config(train, tiles_per_epoch)
+    checkpoint = resume_point(workdir, schedule.steps)
+    if checkpoint is None:
+        start, state = 0, train_step.initial_state(initial_variables())
+    elif checkpoint.step < schedule.steps:
+        start, state = checkpoint.step, checkpoint.read("params", "batch_stats", "optimizer")
+        seen = workdir.trained_on()
+        if scenes - seen:
+            logger.warning("%d training scenes are new to this run, so its order of tiles changes.", len(scenes - seen))
+        scenes = scenes | seen
+    else:
+        return
+
+    if hosts.is_first():
+        workdir.write_config(config)
+        workdir.write_trained_on(scenes)
+    logger.info(
+        "Training %s parameters for %d steps of %d tiles (%.1f epochs) at a rate of %.3g, on %d %s device(s).",
+        f"{sum(value.size for value in jax.tree.leaves(state['params'])):,}",
+        schedule.steps,
+        train.batch_size,
+        schedule.steps * train.batch_size / tiles_per_epoch,
+        schedule.peak,
+        jax.device_count(),
+        jax.default_backend().upper(),
+    )
+    loop = Loop(
+        train_step,
+        schedule,
+        workdir,
+        seed=config.seed,
+        log_every=train.log_every,
+        checkpoint_every=train.checkpoint_every,
+        keep_checkpoints=train.keep_checkpoints,
+        validate_every=train.validate_every,
+        max_non_finite=train.max_non_finite,
+        validate=validate,
+        describe_tile=describe_tile,
+    )
+    loop.run(state, start, batches(start))

@@ -1,0 +1,69 @@
+"""Whether a command may go on with the run that a work directory holds, and from where."""
+
+import json
+import logging
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import InputError
+from jaxrot.training.checkpoints import Checkpoint, latest_checkpoint
+from jaxrot.workdir import Workdir
+
+logger = logging.getLogger(__name__)
+
+# Keys, or their beginnings, that may change within a run. The run's length is checked by `resume_point`.
+_FREE_KEYS = (
+    *("train.steps", "train.epochs", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
+    *("train.validate_every", "train.max_non_finite", "train.accumulate", "model.backbone.remat", "predict."),
+)
+
+
+def differences(before: ConfigDict, after: ConfigDict) -> dict[str, tuple[Any, Any]]:
+    """Each dotted key whose values differ, with both values as config.json would hold them."""
+    old, new = (flatten_dict(json.loads(json.dumps(config.to_dict())), sep=".") for config in (before, after))
+    return {key: (old.get(key), new.get(key)) for key in sorted(old | new) if old.get(key) != new.get(key)}
+
+
+def check_same_run(workdir: Workdir, config: ConfigDict) -> None:
+    """Refuses a resolved config that would not continue the saved run. Without a checkpoint nothing is at stake."""
+    steps = workdir.steps()
+    if not steps:
+        return
+    if steps == [0]:
+        raise InputError(
+            f"{workdir.path} holds imported weights, not a run to resume. "
+            f"To fine-tune them, give another --workdir and --config.train.init_from={workdir.path}."
+        )
+    changed = [
+        f"  {key}: was {old!r}, is now {new!r}\n"
+        for key, (old, new) in differences(workdir.read_config(), config).items()
+        if not key.startswith(_FREE_KEYS)
+    ]
+    if changed:
+        raise InputError(
+            f"{workdir.path} holds a run with another config:\n{''.join(changed)}"
+            "Classes, scales and anchors may follow from the data. Put these back to resume, or give another "
+            f"--workdir; there, --config.train.init_from={workdir.path} starts from this run's weights."
+        )
+
+
+def resume_point(workdir: Workdir, steps: int) -> Checkpoint | None:
+    """The checkpoint that a run of `steps` steps goes on from, or None for a new run."""
+    checkpoint = latest_checkpoint(workdir)
+    if checkpoint is None:
+        return None
+    planned = checkpoint.planned_steps
+    if steps < planned:
+        raise InputError(
+            f"{workdir.path} holds a run of {planned} steps, and train.steps or train.epochs now gives {steps}. "
+            f"A run can only be extended. Set --config.train.steps={planned} or more, or give another --workdir."
+        )
+    if steps > planned:
+        logger.info("Extending the run from %d to %d steps, on the schedule of the longer run.", planned, steps)
+    if checkpoint.step < steps:
+        logger.info("Resuming from step %d of %d.", checkpoint.step, steps)
+    else:
+        logger.info("The run has finished its %d steps. Raise --config.train.steps to extend it.", steps)
+    return checkpoint

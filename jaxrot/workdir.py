@@ -1,0 +1,152 @@
+"""A work directory's files and their format version. docs/formats.md describes them."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import InputError
+from jaxrot.config.loading import config_from_dict
+
+FORMAT_VERSION = 1
+
+
+class Workdir:
+    """The folder of one run, or of an export. It holds no absolute path that it needs, so it can be moved."""
+
+    def __init__(self, path: "str | os.PathLike[str]") -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.json"
+        self.scenes = self.path / "trained_on.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.log = self.path / "train.jsonl"
+        self.validation = self.path / "validation.jsonl"
+        self.events = self.path / "tensorboard"
+        self.metrics = self.path / "metrics.json"
+        self.report = self.path / "report.html"
+        self.weights = self.path / "weights.safetensors"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def read_config(self) -> ConfigDict:
+        """The resolved config that the weights were trained with."""
+        if not self.config.is_file():
+            raise InputError(
+                f"{self.path} is not a work directory: it has no config.json. "
+                "Name a folder that `train`, `convert` or `export` wrote."
+            )
+        saved = _read_json(self.config)
+        version = saved.pop("format_version", None) if isinstance(saved, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{self.config} has no format_version, so jaxrot did not write it. Name another folder.")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.config} has format version {version}, and this jaxrot reads up to {FORMAT_VERSION}. "
+                "Upgrade jaxrot."
+            )
+        try:
+            return config_from_dict(saved)
+        except InputError as error:
+            raise InputError(f"{self.config}: {error}") from error
+
+    def write_config(self, config: ConfigDict) -> None:
+        """Creates the folder if need be."""
+        saved = {"format_version": FORMAT_VERSION, **config.to_dict()}
+        _replace(self.config, json.dumps(saved, indent=2, ensure_ascii=False) + "\n")
+
+    def trained_on(self) -> set[str]:
+        """The fingerprints of the scenes that the weights have seen. Empty when that is unknown."""
+        return set(_read_json(self.scenes)) if self.scenes.exists() else set()
+
+    def write_trained_on(self, fingerprints: Iterable[str]) -> None:
+        _replace(self.scenes, json.dumps(sorted(fingerprints), indent=0) + "\n")
+
+    def read_log(self) -> list[dict]:
+        """One dict per logged step, with at least `step`, `loss` and `seconds`."""
+        return _read_lines(self.log)
+
+    def read_validation(self) -> list[dict]:
+        """One dict per validated step, with `step`, `ap50`, `ap75` and `map`."""
+        return _read_lines(self.validation)
+
+    def append_log(self, line: dict) -> None:
+        _append_line(self.log, line)
+
+    def append_validation(self, line: dict) -> None:
+        _append_line(self.validation, line)
+
+    def rewind(self, step: int) -> None:
+        """Forgets what was logged after `step`: a run that resumes there takes those steps again."""
+        for path in (self.log, self.validation):
+            if path.exists():
+                _replace(path, "".join(json.dumps(line) + "\n" for line in _read_lines(path) if line["step"] <= step))
+
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint, oldest first."""
+        return sorted(int(folder.name) for folder in self.checkpoints.glob("*") if folder.name.isdecimal())
+
+    def best_step(self) -> int | None:
+        """The checkpoint with the highest validation AP50, the later one in a tie. None if none was validated."""
+        steps = self.steps()
+        scored = [(line["ap50"], line["step"]) for line in self.read_validation() if line["step"] in steps]
+        return max(scored)[1] if scored else None
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keeps a second run out. The system frees the lock when its process ends, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is training in {self.path}. Stop it, or give this one another --workdir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}. Correct it, or restore it from a copy.") from error
+
+
+def _replace(path: Path, text: str) -> None:
+    """Leaves either the old file or the new one, whenever the process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _read_lines(path: Path) -> list[dict]:
+    if not path.exists():
+        return []
+    lines = []
+    texts = path.read_bytes().split(b"\n")
+    for number, text in enumerate(texts, 1):
+        try:
+            lines.append(json.loads(text))
+        except ValueError as error:
+            # A last line without its newline is one that a kill or a full disk cut short.
+            if text.strip() and number < len(texts):
+                raise InputError(f"{path}:{number} is not valid JSON. Delete that line.") from error
+    return lines
+
+
+def _append_line(path: Path, line: dict) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(line, allow_nan=False) + "\n")
