@@ -1,0 +1,67 @@
+"""DOTA's text labels: `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, one object a line."""
+
+import re
+from pathlib import Path
+
+from data_pipeline.labels.objects import BadLabel, LabelFile, Objects, parse_numbers
+from data_pipeline.problems import Problems
+
+_V1_CLASSES = (
+    "plane",
+    "baseball-diamond",
+    "bridge",
+    "ground-track-field",
+    "small-vehicle",
+    "large-vehicle",
+    "ship",
+    "tennis-court",
+    "basketball-court",
+    "storage-tank",
+    "soccer-ball-field",
+    "roundabout",
+    "harbor",
+    "swimming-pool",
+    "helicopter",
+)
+DOTA_CLASSES = {
+    "dota-v1.0": _V1_CLASSES,
+    "dota-v1.5": (*_V1_CLASSES, "container-crane"),
+    "dota-v2.0": (*_V1_CLASSES, "container-crane", "airport", "helipad"),
+}
+
+# `gsd:0.12`, a comment or column names. Any other line must be an object, so that a damaged one is noticed.
+_HEADER = re.compile(r"[a-z][a-z _]*:|#|x1\s", re.IGNORECASE)
+_FLAG = re.compile(r"-?\d(\.0*)?")
+_FRACTION = re.compile(r"-?\d*\.\d+")
+_FORM = "Write `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, separated by spaces, or delete the line."
+
+
+def read_dota(path: Path) -> Objects:
+    """The objects in one DOTA label file. Raises an InputError that names each broken line."""
+    problems = Problems()
+    file = LabelFile(Path(path), problems)
+    with file.reading():
+        parse_dota(file)
+    problems.raise_errors()
+    return file.objects()
+
+
+def parse_dota(file: LabelFile) -> None:
+    """Class names may hold spaces. The flag may be missing; any flag but 0 means difficult."""
+    for number, line in file.read_lines():
+        if _HEADER.match(line):
+            continue
+        with file.entry(number):
+            fields = line.split()
+            if len(fields) < 9:
+                raise BadLabel(f"found {len(fields)} field(s) in {line[:60]!r}, not 9 or 10. {_FORM}")
+            corners, words = parse_numbers(fields[:8]), fields[8:]
+            flag = words.pop() if len(words) > 1 and _FLAG.fullmatch(words[-1]) else "0"
+            if _FRACTION.fullmatch(words[0]) or _FRACTION.fullmatch(words[-1]) or _is_shifted(words):
+                raise BadLabel(f"{' '.join(words)[:60]!r} stands where the class name belongs. {_FORM}")
+            file.add(corners, " ".join(words), float(flag) != 0)
+
+
+def _is_shifted(words: list[str]) -> bool:
+    """Whether a ninth number has been taken for the start of the name."""
+    return len(words) > 1 and words[0].lstrip("-").isdigit()

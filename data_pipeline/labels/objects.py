@@ -1,0 +1,125 @@
+"""A scene's labelled objects, and the checks that every label format shares."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from data_pipeline import limits
+from data_pipeline.problems import Problems
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """The objects of one scene, as its label file gives them."""
+
+    quads: np.ndarray  # [N, 4, 2] float64, in scene pixels
+    names: tuple[str, ...]  # [N]
+    difficult: np.ndarray  # [N] bool
+    lines: tuple[int, ...] = ()  # [N] where each begins in its file
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+NO_OBJECTS = Objects(np.zeros((0, 4, 2)), (), np.zeros(0, bool))
+
+
+def class_key(name: str) -> str:
+    """Equal for two spellings of one class: letter case and the encoding of accents do not count."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class BadLabel(ValueError):
+    """What is wrong with one object or one file, and the remedy. `LabelFile` adds the place."""
+
+    def __init__(self, message: str, line: int | None = None):
+        super().__init__(message)
+        self.line = line
+
+
+class _TooManyObjects(Exception):
+    pass
+
+
+def parse_numbers(fields: Sequence[str]) -> list[float]:
+    """The fields as numbers."""
+    try:
+        return [float(field) for field in fields]
+    except (ValueError, TypeError) as error:
+        raise BadLabel(f"{str(error)[:100]}. Write plain numbers, with a point for decimals.") from None
+
+
+class LabelFile:
+    """A label file being read. Readers add objects to it; a bad object is reported and does not hide the next."""
+
+    def __init__(self, path: Path, problems: Problems):
+        self.path = path
+        self._problems = problems
+        self._rows: list[tuple[Sequence[float], str, bool, int]] = []
+        self._line = 0
+        self._entries = 0
+
+    def read_bytes(self) -> bytes:
+        with self.path.open("rb") as file:
+            if (size := self.path.stat().st_size) > limits.LABEL_FILE_BYTES:
+                raise BadLabel(
+                    f"the file has {size:,} bytes, and the limit for a label file is {limits.LABEL_FILE_BYTES:,}. "
+                    "Cut the scene into parts."
+                )
+            return file.read()
+
+    def read_text(self) -> str:
+        return self.read_bytes().decode("utf-8-sig")
+
+    def read_lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, with their numbers."""
+        lines = enumerate(self.read_text().splitlines(), start=1)
+        return ((number, line.strip()) for number, line in lines if line.strip())
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Reports a fault that ends the reading of this file."""
+        try:
+            yield
+        except BadLabel as error:
+            line, message = error.line, str(error)
+        except _TooManyObjects:
+            line = self._line
+            message = f"the limit is {limits.OBJECTS_PER_SCENE:,} objects in a scene. Cut the scene into parts."
+        except UnicodeDecodeError as error:
+            line, message = error.object.count(b"\n", 0, error.start) + 1, "this is not UTF-8 text. Save it as UTF-8."
+        except OSError as error:
+            line, message = None, f"{error.strerror}. Restore the file, or make it readable."
+        else:
+            return
+        self._problems.error("unreadable label file", self.path, line, message)
+
+    @contextmanager
+    def entry(self, line: int) -> Iterator[None]:
+        """Reads the object that begins on `line`."""
+        self._line = line
+        self._entries += 1
+        if self._entries > limits.OBJECTS_PER_SCENE:
+            raise _TooManyObjects
+        try:
+            yield
+        except BadLabel as error:
+            self._problems.error("broken label", self.path, line, str(error))
+
+    def add(self, corners: Sequence[float], name: str, difficult: bool = False) -> None:
+        """Adds the current entry: x1, y1, ..., x4, y4 in pixels."""
+        if not all(abs(value) <= limits.COORDINATE for value in corners):
+            raise BadLabel(f"a corner is not a number within ±{limits.COORDINATE:,.0f} pixels. Correct or delete it.")
+        if not (name := " ".join(name.split())):
+            raise BadLabel("the object has no class name. Give it one, or delete it.")
+        self._rows.append((corners, name, difficult, self._line))
+
+    def objects(self) -> Objects:
+        if not self._rows:
+            return NO_OBJECTS
+        corners, names, difficult, lines = zip(*self._rows, strict=True)
+        return Objects(np.array(corners, np.float64).reshape(-1, 4, 2), names, np.array(difficult, bool), lines)

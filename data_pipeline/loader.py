@@ -1,0 +1,116 @@
+"""Batches from the tile store: tf.data reads, decodes, pads and prefetches the tiles that `BatchOrder` names."""
+
+import atexit
+import os
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from data_pipeline.batch import Batch
+from data_pipeline.order import BatchOrder, epoch_length
+from data_pipeline.parallel import THREADS
+from data_pipeline.store import TileStore
+from data_pipeline.tiling import PAD_COLOUR
+
+__all__ = ["batches", "epoch_length"]
+
+_PREFETCH = 2  # batches
+_LAST_STEP = 2**62
+
+
+def batches(
+    store: TileStore,
+    *,
+    batch_size: int,
+    seed: int,
+    start_step: int = 0,
+    oversample: float = 0.0,
+    process_index: int = 0,
+    process_count: int = 1,
+) -> Iterator[Batch]:
+    """This host's share of batch `start_step` and of every later one. `batch_size` counts all hosts' tiles."""
+    order = BatchOrder(
+        store,
+        batch_size=batch_size,
+        seed=seed,
+        oversample=oversample,
+        process_index=process_index,
+        process_count=process_count,
+    )
+    return _iterate(_pipeline(store, order, start_step))
+
+
+def _iterate(pipeline: Any) -> Generator[Batch, None, None]:
+    # tf.data's threads call into Python, so they must be stopped before the interpreter is.
+    running = [pipeline.as_numpy_iterator()]
+    atexit.register(running.clear)
+    try:
+        while running:
+            yield Batch(*next(running[0]))
+    finally:
+        atexit.unregister(running.clear)
+        running.clear()
+
+
+def _import_tensorflow() -> Any:
+    """TensorFlow, without its start-up notices and without a claim on any accelerator."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    import tensorflow as tf
+
+    tf.config.set_visible_devices([], "GPU")
+    return tf
+
+
+def _pipeline(store: TileStore, order: BatchOrder, start_step: int) -> Any:
+    tf = _import_tensorflow()
+    capacity = store.capacity
+    height, width = store.spec.tile
+    padding = tf.constant(PAD_COLOUR * width, tf.uint8)  # one row
+    features = {
+        "row_differences": tf.io.FixedLenFeature([], tf.string),
+        "extent": tf.io.FixedLenFeature([2], tf.int64),
+        "quads": tf.io.VarLenFeature(tf.float32),
+        "labels": tf.io.VarLenFeature(tf.int64),
+    }
+
+    def read(step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        indices = order(int(step))
+        return np.array([store.records[index] for index in indices.tolist()], object), indices
+
+    def read_step(step: Any) -> tuple[Any, Any]:
+        records, indices = tf.numpy_function(read, [step], [tf.string, tf.int32], stateful=False)
+        return tf.ensure_shape(records, [order.local_size]), tf.ensure_shape(indices, [order.local_size])
+
+    def decode(record: Any, index: Any) -> tuple[Any, ...]:
+        example = tf.io.parse_single_example(record, features)
+        extent = tf.cast(example["extent"], tf.int32)
+        differences = tf.reshape(tf.io.decode_raw(example["row_differences"], tf.uint8), [extent[0], -1])
+        # Padding adds zeros, so the pad colour is taken off before it and put back after. uint8 wraps around.
+        content = tf.cumsum(differences) - padding[: 3 * extent[1]]
+        image = tf.pad(content, [[0, height - extent[0]], [0, 3 * (width - extent[1])]]) + padding
+        labels = tf.cast(example["labels"].values, tf.int32)
+        spare = capacity - tf.size(labels)
+        quads = tf.pad(example["quads"].values, [[0, 8 * spare]])
+        return (
+            tf.reshape(image, [height, width, 3]),
+            extent,
+            tf.reshape(quads, [capacity, 4, 2]),
+            tf.pad(labels, [[0, spare]]),
+            tf.range(capacity) < tf.size(labels),
+            index,
+        )
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1
+    return (
+        tf.data.Dataset.range(start_step, _LAST_STEP)
+        .map(read_step)
+        .unbatch()
+        .map(decode, num_parallel_calls=THREADS)
+        .batch(order.local_size, drop_remainder=True)
+        .prefetch(_PREFETCH)
+        .with_options(options)
+    )

@@ -1,0 +1,42 @@
+"""The loader's batches without TensorFlow or a store on disk, for tile sets that fit in memory."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from data_pipeline.batch import Batch
+from data_pipeline.images import Radiometry
+from data_pipeline.order import BatchOrder
+from data_pipeline.parallel import map_in_threads
+from data_pipeline.tiles import Tile, TileSet, cut_tiles
+from data_pipeline.tiling import pad_content
+
+
+def memory_batches(tiles: TileSet, radiometry: Radiometry, order: BatchOrder, start_step: int = 0) -> Iterator[Batch]:
+    """Cuts every tile now, and returns the endless batches that `loader.batches` gives for the same order."""
+
+    def cut(group: list[Tile]) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+        return [(pad_content(content, tiles.spec), content.shape[:2]) for content in cut_tiles(group, radiometry)]
+
+    by_scene = [list(group) for _, group in itertools.groupby(tiles.tiles, lambda tile: tile.scene)]
+    images, extents = zip(*itertools.chain(*map_in_threads(cut, by_scene, "Tiling")), strict=True)
+    capacity = tiles.capacity
+
+    def assemble(step: int) -> Batch:
+        indices = order(step)
+        batch = Batch(
+            images=np.stack([images[index] for index in indices]),
+            extents=np.array([extents[index] for index in indices], np.int32),
+            quads=np.zeros((len(indices), capacity, 4, 2), np.float32),
+            labels=np.zeros((len(indices), capacity), np.int32),
+            valid=np.zeros((len(indices), capacity), bool),
+            tiles=indices,
+        )
+        for row, index in enumerate(indices):
+            tile = tiles.tiles[index]
+            slots = np.s_[row, : len(tile.labels)]
+            batch.quads[slots], batch.labels[slots], batch.valid[slots] = tile.quads, tile.labels, True
+        return batch
+
+    return map(assemble, itertools.count(start_step))

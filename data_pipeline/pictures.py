@@ -1,0 +1,66 @@
+"""What every image offers, and the simplest kind: 8-bit pixels held in memory."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.Image
+
+from data_pipeline.errors import InputError
+from data_pipeline.radiometry import Radiometry, choose_bands
+
+
+def unreadable(name: object, reason: object) -> InputError:
+    """The error for an image file that cannot be decoded."""
+    return InputError(f"{name}: cannot read this image ({reason}). Replace it with a whole copy, or remove it.")
+
+
+class Georeference(NamedTuple):
+    """Where an image lies on the Earth."""
+
+    transform: Any  # affine.Affine, from pixels to the coordinates of `crs`
+    crs: Any  # rasterio.crs.CRS
+
+
+class Image(AbstractContextManager, ABC):
+    """An open image. Use it as a context manager; one thread at a time may read from it."""
+
+    name: str
+    width: int
+    height: int
+    georeference: Georeference | None = None
+
+    @abstractmethod
+    def read(self, x: int, y: int, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The part of a window that is on the image: pixels [h, w, 3] uint8, and has_data [h, w] (None: all have)."""
+
+    @abstractmethod
+    def preview(self, max_side: int) -> np.ndarray:
+        """The whole image, shrunk if need be to `max_side`: [h, w, 3] uint8."""
+
+    def preview_size(self, max_side: int) -> tuple[int, int]:
+        """The width and height of `preview`."""
+        scale = min(1.0, max_side / max(self.width, self.height))
+        return max(1, round(self.width * scale)), max(1, round(self.height * scale))
+
+    def __exit__(self, *error: object) -> None:
+        return None
+
+
+class Picture(Image):
+    """Grey, RGB or RGBA pixels [H, W, 1 | 3 | 4] uint8."""
+
+    def __init__(self, pixels: np.ndarray, radiometry: Radiometry, name: str):
+        self.name = name
+        self.height, self.width, count = pixels.shape
+        bands = choose_bands(radiometry.bands, count, (1,) if count == 1 else (1, 2, 3), name)
+        self._pixels = pixels[..., :3] if bands == (1, 2, 3) else pixels[..., [band - 1 for band in bands]]
+        self._alpha = pixels[..., 3] if count == 4 and 4 not in bands else None
+
+    def read(self, x: int, y: int, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
+        window = np.s_[y : y + height, x : x + width]
+        return self._pixels[window], None if self._alpha is None else self._alpha[window] > 0
+
+    def preview(self, max_side: int) -> np.ndarray:
+        return np.array(PIL.Image.fromarray(self._pixels).resize(self.preview_size(max_side), reducing_gap=2.0))

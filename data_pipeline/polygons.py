@@ -1,0 +1,32 @@
+"""Areas of labelled quadrilaterals, however their corners are ordered."""
+
+import numpy as np
+import shapely
+
+
+def to_polygons(quads: np.ndarray) -> np.ndarray:
+    """[N, 4, 2] -> [N] shapely geometries. A quadrilateral that crosses itself becomes its convex hull."""
+    polygons = shapely.polygons(quads)
+    crossed = ~shapely.is_valid(polygons)
+    polygons[crossed] = shapely.convex_hull(polygons[crossed])
+    return polygons
+
+
+class Coverage:
+    """How much of each of a scene's objects lies in a rectangle."""
+
+    def __init__(self, quads: np.ndarray):
+        self._polygons = to_polygons(quads)
+        self.areas: np.ndarray = shapely.area(self._polygons)  # [N]
+        self._bounds = (*quads.min(axis=1).T.copy(), *quads.max(axis=1).T.copy())
+
+    def shares(self, x: float, y: float, width: float, height: float) -> np.ndarray:
+        """[N] from 0 to 1. An object without area has the share 0."""
+        left, top, right, bottom = self._bounds
+        touching = (self.areas > 0) & (right > x) & (bottom > y) & (left < x + width) & (top < y + height)
+        cut = touching & ((left < x) | (top < y) | (right > x + width) | (bottom > y + height))
+        shares = touching.astype(np.float64)
+        if cut.any():
+            inside = shapely.intersection(self._polygons[cut], shapely.box(x, y, x + width, y + height))
+            shares[cut] = shapely.area(inside) / self.areas[cut]
+        return shares

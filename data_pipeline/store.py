@@ -1,0 +1,74 @@
+"""The tile store: a TFDS dataset in the cache, named by a hash of everything that it is made from."""
+
+import hashlib
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from data_pipeline.cache import cache_dir
+from data_pipeline.images import Radiometry
+from data_pipeline.parallel import map_in_threads
+from data_pipeline.scene import Scene, fingerprint
+from data_pipeline.tiles import TileSet, plan_tiles
+from data_pipeline.tiling import TileSpec
+
+logger = logging.getLogger(__name__)
+
+_FORMAT = 1  # raise it when the same inputs would give other records
+
+
+@dataclass(frozen=True, eq=False)
+class TileStore(TileSet):
+    """A tile set whose pixels are on disk, with random access."""
+
+    path: Path
+    records: Any  # a TFDS data source of serialised examples
+
+
+def build_store(
+    scenes: Sequence[Scene],
+    classes: Sequence[str],
+    spec: TileSpec,
+    radiometry: Radiometry,
+    empty_share: float = 0.0,
+    seed: int = 0,
+) -> TileStore:
+    """Tiles the scenes, unless the cache already holds just these tiles. Several processes may call this at once."""
+    tiles = plan_tiles(scenes, classes, spec, empty_share, seed)
+    path = cache_dir("tiles") / _key(tiles, radiometry)
+    from data_pipeline.builder import open_records, write_records
+
+    lock = FileLock(path.with_suffix(".lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        logger.info("Waiting for another process that is making the same tiles")
+        lock.acquire()
+    try:
+        if not path.exists():
+            logger.info("Cutting %s scenes into %s tiles in %s", f"{len(scenes):,}", f"{len(tiles):,}", path)
+            partial = path.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+            try:
+                write_records(tiles, radiometry, partial)
+                partial.rename(path)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    finally:
+        lock.release()
+    return TileStore(tiles.tiles, spec, path, open_records(tiles, radiometry, path))
+
+
+def _key(tiles: TileSet, radiometry: Radiometry) -> str:
+    scenes = list(dict.fromkeys(tile.scene for tile in tiles.tiles))
+    contents = dict(zip(scenes, map_in_threads(fingerprint, scenes, "Checking images"), strict=True))
+    digest = hashlib.sha256(repr((_FORMAT, tiles.spec.tile, radiometry)).encode())
+    for tile in tiles.tiles:
+        digest.update(repr((contents[tile.scene], tile.window, len(tile.labels))).encode())
+        digest.update(tile.quads.tobytes() + tile.labels.tobytes())
+    return digest.hexdigest()[:32]
