@@ -25,8 +25,10 @@ def _backbone() -> ConfigDict:
     c.depth = 50  # 18, 34, 50, 101 or 152
     c.width = 64  # channels of the stem; a multiple of 8 when steerable
     c.weights = "none"  # ImageNet weights: a file, hf://OWNER/NAME, or "none" to train from scratch
+    c.follow_weights = False  # take `steerable`, `depth` and `width` from the weights, if there are any
     c.frozen_stages = placeholder(int)  # -1: none, 0: the stem, 1: layer 1 too; None: 1, or -1 from scratch
     c.frozen_statistics = placeholder(bool)  # norms keep their running statistics; None: if plain and pretrained
+    c.remat = False  # save memory by recomputing each block's activations in the backward pass
     return c
 
 
@@ -53,8 +55,9 @@ def _rpn() -> ConfigDict:
     c.positive_share = 0.5
     c.candidates = 2000  # per level, before NMS
     c.nms = 0.7
+    c.proposals = 2000  # over all levels, after it
+    c.train_candidates = 2000
     c.train_proposals = 2000
-    c.proposals = 2000
     return c
 
 
@@ -63,7 +66,8 @@ def _roi() -> ConfigDict:
     c.stages = 2  # 1: Faster R-CNN OBB, 2: RoI Transformer or ReDet, 3: SA³
     c.class_aware = True  # stages after the first regress one box per class
     c.hidden = 1024
-    c.pool = 7
+    c.pool = 7  # bins a side
+    c.grid = 2  # samples a side in each bin
     c.finest_size = 56.0  # RoIs under twice this √area are pooled from the finest level
     c.sampler = "random"  # "random", "dprl" or "hardest"
     c.samples = 512
@@ -81,6 +85,5 @@ def _stage(iou: float, stds: tuple[float, ...], angle_unit: float = 0.0) -> Conf
     c.iou = iou  # RoIs are positive from this IoU up
     c.stds = stds
     c.angle_unit = angle_unit  # the angle delta is divided by this many π; 0 leaves it in radians
-    c.project = not angle_unit  # centre deltas run along the RoI's own axes
     c.weight = 1.0
     return c

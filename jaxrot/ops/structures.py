@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import jax
 
+Scalars = dict[str, jax.Array]  # named loss terms or diagnostics
+
 
 class Targets(NamedTuple):
     """An image's objects. Slots that are not `valid` may be anywhere and hold anything, NaN included."""

@@ -1,0 +1,1 @@
+"""One file for each experiment. Each defines `get_config(variant)`."""

@@ -1,0 +1,17 @@
+"""ReBiDet + SA³ + EAS on DOTA-v1.5 at one scale: 12 epochs of SGD at batch 4.
+
+python run.py --config=configs/rebidet_sa3_eas.py
+"""
+
+from ml_collections import ConfigDict
+
+from jaxrot.config import recipes
+from jaxrot.config.schema import default_config
+from jaxrot.config.variants import apply_variant
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config()
+    recipes.rebidet_sa3_eas(config)
+    recipes.tiny_objects(config)
+    return apply_variant(config, variant)

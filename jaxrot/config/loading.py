@@ -1,0 +1,109 @@
+"""Reading a config file, overriding its keys, and reading a saved config back."""
+
+import ast
+import difflib
+import runpy
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import InputError
+from jaxrot.config.checks import check_config, flatten
+from jaxrot.config.schema import default_config
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", tuple: "a tuple, such as '(0.5, 1.0)'"}
+
+
+def load_config(spec: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:
+    """The config that `FILE.py[:VARIANT]` or a shipped config's `NAME[:VARIANT]` gives, and its run's name.
+
+    `overrides` are `KEY=VALUE` texts, such as `train.steps=100`.
+    """
+    file, _, variant = spec.rpartition(":")
+    if not file or Path(variant).name != variant or variant.endswith(".py"):
+        file, variant = spec, ""
+    path = _find(file)
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        config = get_config(variant) if variant else get_config()
+    except InputError:
+        raise
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f"{path}:{lines[-1]}" if lines else path
+        raise InputError(
+            f"{where}: {type(error).__name__}: {error}\n"
+            "A config file defines get_config(variant=''), and sets only the keys listed in docs/configs.md."
+        ) from error
+    for override in overrides:
+        key, _, text = override.partition("=")
+        section, field = _locate(config, key, f"--config.{key}")
+        section[field] = _parse(text, section.get_type(field), f"--config.{override}")
+    check_config(config)
+    return config, f"{path.stem}-{variant}" if variant else path.stem
+
+
+def config_from_dict(saved: Mapping[str, Any]) -> ConfigDict:
+    """The config that `ConfigDict.to_dict` wrote, perhaps by way of JSON. Keys that it lacks keep their defaults."""
+    config = default_config()
+    for key, value in flatten(saved).items():
+        section, field = _locate(config, key, f"the saved config's {key}")
+        try:
+            section[field] = _frozen(value)
+        except TypeError as error:
+            raise InputError(f"the saved config's {key}: {error}. Restore its earlier value.") from error
+    return config
+
+
+def _find(file: str) -> Path:
+    package = Path(__file__).parents[1]
+    shipped = next(folder for folder in (package / "configs", package.parent / "configs") if folder.is_dir())
+    path = Path(file)
+    choices = [path, shipped / f"{path.stem}.py"] if path.parent in (Path(), Path("configs")) else [path]
+    for choice in choices:
+        if choice.is_file():
+            return choice
+    names = ", ".join(sorted(found.stem for found in shipped.glob("[!_]*.py")))
+    raise InputError(f"{file}: no such config. Give a file's path, or one of: {names}.")
+
+
+def _locate(config: ConfigDict, key: str, source: str) -> tuple[ConfigDict, str]:
+    """The section that holds a dotted key, and the key's last part."""
+    keys = list(flatten(config))
+    if key not in keys:
+        close = [known for known in keys if known.endswith(f".{key}")] or difflib.get_close_matches(key, keys)
+        advice = f"Did you mean {' or '.join(close)}?" if close else "docs/configs.md lists the keys."
+        raise InputError(f"{source}: no such config key. {advice}")
+    section, _, field = key.rpartition(".")
+    return config[section] if section else config, field
+
+
+def _parse(text: str, kind: type, source: str) -> Any:
+    """The value that `text` spells for a field of type `kind`."""
+    if kind is str:
+        return text
+    if text == "None" and kind is not tuple:
+        return None
+    try:
+        if kind is bool:
+            return _BOOLEANS[text.lower()]
+        return _parse_tuple(text) if kind is tuple else kind(text)
+    except (KeyError, ValueError):
+        raise InputError(f"{source}: the value must be {_EXAMPLES[kind]}.") from None
+
+
+def _parse_tuple(text: str) -> tuple[Any, ...]:
+    """A Python tuple or list, one value, or bare words with commas between them."""
+    try:
+        value = _frozen(ast.literal_eval(text))
+    except (SyntaxError, ValueError):
+        return tuple(word.strip() for word in text.strip("()[]").split(",") if word.strip())
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

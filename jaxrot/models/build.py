@@ -1,0 +1,98 @@
+"""The one place where a config becomes a network."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jax.typing import DTypeLike
+from ml_collections import ConfigDict
+
+from jaxrot import geometry
+from jaxrot.losses import BoxLoss, build_box_loss
+from jaxrot.models.cascade import Cascade
+from jaxrot.models.detector import Detector
+from jaxrot.models.layers import Kit
+from jaxrot.models.pyramid import Pyramid
+from jaxrot.models.resnet import ResNet, stage_of
+from jaxrot.models.roi_stage import RoIStage
+from jaxrot.models.rpn import RPN
+from jaxrot.ops.roi_align import RoIAlign
+from jaxrot.ops.sampling import Sampler
+from jaxrot.ops.selection import Selection
+
+_BACKBONE_FIELDS = ("depth", "width", "frozen_stages", "frozen_statistics", "remat")
+
+Variables = dict[str, Any]  # "params" and "batch_stats", as nested dicts of arrays
+
+
+def build_model(config: ConfigDict) -> Detector:
+    """The network of a resolved config."""
+    model = config.model
+    kit = Kit(model.backbone.steerable, compute_dtype(model.dtype))
+    backbone = ResNet(kit, **{name: model.backbone[name] for name in _BACKBONE_FIELDS})
+    pyramid = Pyramid(kit, **model.pyramid)
+    box_loss = build_box_loss(**config.loss)
+    selection = Selection(**{field.name: config.predict[field.name] for field in dataclasses.fields(Selection)})
+    if model.kind == "retinanet":
+        from jaxrot.models.retinanet import RetinaNetHead
+
+        classes = len(config.data.classes)
+        head = RetinaNetHead(classes, pyramid.strides, box_loss, selection, kit.dtype, **model.retinanet)
+        return Detector(backbone, pyramid, head)
+    rpn_fields = {name: value for name, value in model.rpn.items() if name != "clusters"}
+    rpn = RPN(pyramid.channels, pyramid.strides, kit.dtype, **rpn_fields)
+    stages = tuple(
+        _stage(model.roi, n, len(config.data.classes), kit, box_loss) for n in range(1, model.roi.stages + 1)
+    )
+    return Detector(backbone, pyramid, Cascade(rpn, stages, selection))
+
+
+def _stage(roi: ConfigDict, number: int, classes: int, kit: Kit, box_loss: BoxLoss) -> RoIStage:
+    stage, horizontal = roi[f"stage{number}"], number == 1
+    invariant = kit.steerable and not horizontal
+    pooler = RoIAlign(roi.pool, roi.grid, roi.finest_size)
+    if roi.mmcv_offset and invariant:
+        pooler = dataclasses.replace(pooler, pixel_offset=0.0, min_side=1.0)
+    elif roi.mmcv_offset or horizontal:
+        pooler = dataclasses.replace(pooler, pixel_offset=0.0, cell_offset=0.5)
+    return RoIStage(
+        num_classes=classes,
+        hidden=roi.hidden,
+        dtype=kit.dtype,
+        horizontal=horizontal,
+        class_aware=roi.class_aware and not horizontal,
+        pooler=pooler,
+        invariant=invariant,
+        mmcv_blend=roi.mmcv_blend,
+        coder=box_loss.coder(geometry.BoxCoder(stds=stage.stds, angle_divisor=stage.angle_unit * math.pi or 1.0)),
+        sampler=Sampler(roi.samples, roi.positive_share, roi.sampler, stage.iou),
+        box_loss=box_loss,
+        weight=stage.weight,
+    )
+
+
+def compute_dtype(name: str) -> DTypeLike:
+    """The type that convolutions and hidden layers run in: "auto" is bfloat16 on TPUs and from NVIDIA's Ampere on."""
+    if name != "auto":
+        return jnp.dtype(name)
+    device = jax.local_devices()[0]
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return jnp.bfloat16 if device.platform == "tpu" or (major.isdigit() and int(major) >= 8) else jnp.float32
+
+
+def init_variables(model: Detector, key: jax.Array) -> Variables:
+    """Fresh variables. They do not depend on the size of the images."""
+
+    def initialise(key: jax.Array) -> Variables:
+        return dict(model.init(key, jnp.zeros((1, 64, 64, 3)), jnp.full((1, 2), 64), method="detect"))
+
+    return jax.jit(initialise)(key)
+
+
+def trainable_mask(config: ConfigDict, params: dict[str, Any]) -> dict[str, Any]:
+    """`params` with True in place of each array that trains, and False for those of frozen stages."""
+    frozen = config.model.backbone.frozen_stages
+    return traverse_util.path_aware_map(lambda path, _: path[0] != "backbone" or stage_of(path[1]) > frozen, params)

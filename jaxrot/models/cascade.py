@@ -1,0 +1,53 @@
+"""The two-stage head: an RPN, then one RoI stage (Faster R-CNN OBB), two (RoI Transformer, ReDet) or three (SA³)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrot import geometry
+from jaxrot.models.roi_stage import RoIStage
+from jaxrot.models.rpn import RPN
+from jaxrot.ops.levels import flatten_levels
+from jaxrot.ops.selection import Selection, select_detections
+from jaxrot.ops.structures import Detections, Scalars, Targets
+
+
+class Cascade(nn.Module):
+    """Each stage refines the boxes of the one before. Scores come from the mean of all stages' logits."""
+
+    rpn: RPN
+    stages: tuple[RoIStage, ...]
+    selection: Selection
+
+    def losses(
+        self, features: list[jax.Array], extents: jax.Array, targets: Targets, key: jax.Array, progress: jax.Array
+    ) -> tuple[Scalars, Scalars]:
+        """The named loss terms and diagnostics of a batch."""
+        keys = jax.random.split(key, (1 + len(self.stages), len(extents)))
+        cells, levels = flatten_levels(features, self.rpn.strides)
+        proposals = self.rpn.propose(features, extents, train=True)
+        losses, diagnostics = self.rpn.losses(cells, levels, extents, targets, keys[0])
+
+        rois, valid = geometry.rect_to_box(proposals.rects), proposals.valid
+        for number, stage in enumerate(self.stages, start=1):
+            examples = jax.vmap(stage.examples)(keys[number], rois, valid, targets)
+            logits, deltas = stage(cells, levels, examples.rois)
+            terms, measures = stage.losses(examples, logits, deltas, progress)
+            losses |= {f"stage{number}_{name}": value for name, value in terms.items()}
+            diagnostics |= {f"stage{number}_{name}": value for name, value in measures.items()}
+            rois, valid = stage.refine(examples.rois, logits, deltas, extents, examples.labels), examples.proposed
+        return losses, diagnostics
+
+    def detect(self, features: list[jax.Array], extents: jax.Array) -> Detections:
+        """The detections of a batch."""
+        cells, levels = flatten_levels(features, self.rpn.strides)
+        proposals = self.rpn.propose(features, extents)
+        rois, votes = geometry.rect_to_box(proposals.rects), []
+        for stage in self.stages:
+            logits, deltas = stage(cells, levels, rois)
+            votes.append(logits)
+            boxes = stage.decode(rois, deltas, extents)
+            rois = stage.refine(rois, logits, deltas, extents)
+        scores = nn.softmax(jnp.mean(jnp.stack(votes), axis=0))[..., :-1]
+        scores = jnp.where(proposals.valid[..., None], scores, 0.0)
+        return jax.vmap(select_detections, (0, 0, None, 0))(boxes, scores, self.selection, proposals.capped)

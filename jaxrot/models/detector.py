@@ -1,0 +1,41 @@
+"""A whole network: backbone, pyramid and head."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrot.models.pyramid import Pyramid
+from jaxrot.models.resnet import ResNet
+from jaxrot.ops.structures import Detections, Scalars, Targets
+
+_IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
+_IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
+
+
+class Detector(nn.Module):
+    """Images are RGB [B, H, W, 3] on 0 to 255, with H and W multiples of 32.
+
+    `extents` [B, 2] holds the height and width of each image's content; the rest is padding.
+    """
+
+    backbone: ResNet
+    pyramid: Pyramid
+    head: nn.Module  # a Cascade or a RetinaNetHead
+
+    def features(self, images: jax.Array, train: bool = False) -> list[jax.Array]:
+        """The pyramid's levels."""
+        return self.pyramid(self.backbone((images - _IMAGENET_MEAN) / _IMAGENET_STD, train))
+
+    def losses(
+        self, images: jax.Array, extents: jax.Array, targets: Targets, key: jax.Array, progress: jax.Array
+    ) -> tuple[Scalars, Scalars]:
+        """The loss terms, to be summed, and diagnostics. `progress` is the share of the run that is done."""
+        # Masking a NaN afterwards would still spoil the gradient, so padding becomes a harmless box first.
+        boxes = jnp.where(targets.valid[..., None], targets.boxes, jnp.array([0.0, 0.0, 1.0, 1.0, 0.0]))
+        targets = Targets(boxes, jnp.where(targets.valid, targets.labels, 0), targets.valid)
+        return self.head.losses(self.features(images, train=True), extents, targets, key, progress)
+
+    def detect(self, images: jax.Array, extents: jax.Array) -> Detections:
+        """Each image's detections, in its own pixels."""
+        return self.head.detect(self.features(images), extents)

@@ -1,0 +1,55 @@
+"""The feature pyramid: FPN or ReFPN by its kit, and ReBiFPN with a bottom-up pass."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrot.models.layers import Kit
+
+_LEVELS = 5
+_TOP_STAGE = 5  # the backbone's last output has stride 2**5
+
+
+class Pyramid(nn.Module):
+    """Level l has stride 2**l. There are no norms, and layers are named by the level that they produce."""
+
+    kit: Kit
+    channels: int = 256
+    passes: int = 0
+    first_level: int = 2
+    extra_levels: str = "subsample"
+    upsample: str = "nearest"
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(2**level for level in range(self.first_level, self.first_level + _LEVELS))
+
+    @nn.compact
+    def __call__(self, stages: list[jax.Array]) -> list[jax.Array]:
+        """The backbone's four outputs -> five levels [B, h, w, channels], finest first."""
+
+        def conv(name: str, x: jax.Array, kernel: int = 3, stride: int = 1) -> jax.Array:
+            return self.kit.conv(self.channels, kernel, stride, name=name, linear=True)(x)
+
+        levels = range(self.first_level, _TOP_STAGE + 1)
+        maps = {level: conv(f"lateral{level}", stages[level - 2], kernel=1) for level in levels}
+        for level in reversed(levels[:-1]):
+            maps[level] += self._double(maps[level + 1])
+        maps = {level: conv(f"output{level}", x) for level, x in maps.items()}
+
+        for number in range(self.passes):
+            for level in levels[1:]:
+                maps[level] += conv(f"pass{number}_down{level}", maps[level - 1], stride=2)
+            maps |= {level: conv(f"pass{number}_output{level}", maps[level]) for level in levels[1:]}
+
+        x = stages[-1] if self.extra_levels == "on_backbone" else maps[_TOP_STAGE]
+        for level in range(_TOP_STAGE + 1, self.first_level + _LEVELS):
+            maps[level] = x[:, ::2, ::2] if self.extra_levels == "subsample" else conv(f"extra{level}", x, stride=2)
+            x = nn.relu(maps[level]) if self.extra_levels == "on_pyramid" else maps[level]
+        return list(maps.values())
+
+    def _double(self, x: jax.Array) -> jax.Array:
+        if self.upsample == "nearest":
+            return jnp.repeat(jnp.repeat(x, 2, axis=1), 2, axis=2)
+        batch, height, width, channels = x.shape
+        return jax.image.resize(x, (batch, 2 * height, 2 * width, channels), "bilinear")

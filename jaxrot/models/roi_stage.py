@@ -1,0 +1,134 @@
+"""One stage of the cascade: pool each RoI, classify it, and regress an oriented box from it."""
+
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jax.typing import DTypeLike
+
+from jaxrot import geometry
+from jaxrot.losses import BoxLoss
+from jaxrot.ops.assignment import Assignment, assign
+from jaxrot.ops.levels import Levels
+from jaxrot.ops.roi_align import RoIAlign, align_orientations
+from jaxrot.ops.sampling import Sampler
+from jaxrot.ops.structures import Scalars, Targets
+
+
+class Examples(NamedTuple):
+    """The RoIs that a stage trains on, positives first."""
+
+    rois: jax.Array  # [B, S, 5]
+    labels: jax.Array  # [B, S]: the number of classes stands for the background
+    boxes: jax.Array  # [B, S, 5]: the positives' objects
+    positive: jax.Array  # [B, S] bool
+    valid: jax.Array  # [B, S] bool
+    proposed: jax.Array  # [B, S] bool: valid, and not an object that was added as its own RoI
+
+
+class RoIStage(nn.Module):
+    """RoIs are boxes [..., 5] in every stage. Those of a `horizontal` stage have θ = 0 and sides in any order."""
+
+    num_classes: int
+    hidden: int
+    dtype: DTypeLike
+    horizontal: bool
+    class_aware: bool
+    pooler: RoIAlign
+    invariant: bool  # RiRoIAlign in place of RoIAlign
+    mmcv_blend: bool
+    coder: geometry.BoxCoder
+    sampler: Sampler
+    box_loss: BoxLoss
+    weight: float
+
+    @nn.compact
+    def __call__(self, cells: jax.Array, levels: Levels, rois: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A flattened pyramid [B, T, C] and `rois` [B, R, 5] -> float32 logits and deltas.
+
+        Logits are [B, R, classes + 1], background last. Deltas are [B, R, classes, 5], or [B, R, 1, 5] if shared.
+        """
+        rois = self.coder.align(rois)
+        x = jax.vmap(self.pooler, (0, None, 0))(cells, levels, rois)
+        if self.invariant:
+            x = jax.vmap(functools.partial(align_orientations, mmcv_blend=self.mmcv_blend))(x, rois[..., 4])
+        x = x.reshape(*rois.shape[:2], -1)  # in (row, column, channel) order
+        for name in ("fc1", "fc2"):
+            x = nn.relu(
+                nn.Dense(self.hidden, dtype=self.dtype, kernel_init=nn.initializers.xavier_uniform(), name=name)(x)
+            )
+        boxes = self.num_classes if self.class_aware else 1
+        logits = nn.Dense(self.num_classes + 1, kernel_init=nn.initializers.normal(0.01), name="classes")(x)
+        deltas = nn.Dense(5 * boxes, kernel_init=nn.initializers.normal(0.001), name="boxes")(x)
+        return logits, deltas.reshape(*rois.shape[:2], boxes, 5)
+
+    def decode(self, rois: jax.Array, deltas: jax.Array, extents: jax.Array) -> jax.Array:
+        """`rois` [B, R, 5] and `deltas` [B, R, K, 5] -> le90 boxes [B, R, K, 5].
+
+        Rotated stages keep the centres within `extents` [B, 2].
+        """
+        boxes = self.coder.decode(jnp.broadcast_to(rois[:, :, None], deltas.shape), deltas)
+        if self.horizontal:
+            return boxes
+        centres = jnp.clip(boxes[..., :2], 0, extents[:, None, None, ::-1] - 1)
+        return jnp.concatenate([centres, boxes[..., 2:]], axis=-1)
+
+    def refine(
+        self, rois: jax.Array, logits: jax.Array, deltas: jax.Array, extents: jax.Array, labels: jax.Array | None = None
+    ) -> jax.Array:
+        """The next stage's RoIs [B, R, 5], without gradient.
+
+        Each is the box of its true class, where `labels` [B, R] gives one, and else of its likeliest.
+        """
+        chosen = jnp.argmax(logits[..., :-1], axis=-1)
+        if labels is not None:
+            chosen = jnp.where(labels < self.num_classes, labels, chosen)
+        return lax.stop_gradient(self.decode(rois, _of_class(deltas, chosen)[:, :, None], extents)[:, :, 0])
+
+    def examples(self, key: jax.Array, rois: jax.Array, valid: jax.Array, targets: Targets) -> Examples:
+        """Samples from one image's objects, each as its own RoI, and its `rois` [R, 5] that are `valid` [R]."""
+        if self.horizontal:
+            objects = geometry.enclosing_rect(targets.boxes)
+            overlap, candidates, own = geometry.rect_iou, geometry.enclosing_rect(rois), geometry.rect_to_box(objects)
+        else:
+            overlap, candidates, objects, own = geometry.iou, rois, targets.boxes, targets.boxes
+        iou = self.sampler.positive_iou
+        matched = assign(overlap, candidates, objects, targets.valid, positive_iou=iou, negative_iou=iou, usable=valid)
+        added = Assignment(jnp.arange(len(own)), jnp.ones(len(own)), targets.valid, jnp.zeros(len(own), bool))
+        assignment = jax.tree.map(lambda *parts: jnp.concatenate(parts), added, matched)
+        sample = self.sampler(key, assignment)
+        index = assignment.index[sample.candidate]
+        return Examples(
+            rois=jnp.concatenate([own, rois])[sample.candidate],
+            labels=jnp.where(sample.positive, targets.labels[index], self.num_classes),
+            boxes=targets.boxes[index],
+            positive=sample.positive,
+            valid=sample.valid,
+            proposed=sample.valid & (sample.candidate >= len(own)),
+        )
+
+    def losses(
+        self, examples: Examples, logits: jax.Array, deltas: jax.Array, progress: jax.Array
+    ) -> tuple[Scalars, Scalars]:
+        """The stage's two losses, each divided by the batch's number of examples, and its diagnostics."""
+        entropy = optax.softmax_cross_entropy_with_integer_labels(logits, examples.labels)
+        front, deltas = jax.tree.map(lambda x: x[:, : self.sampler.quota], (examples, deltas))
+        box, measures = self.box_loss(
+            self.coder, front.rois, _of_class(deltas, front.labels), front.boxes, front.positive, progress
+        )
+        scale = self.weight / jnp.maximum(examples.valid.sum(), 1)
+        positives = front.positive.sum()
+        diagnostics = {
+            name: jnp.sum(x, where=front.positive) / jnp.maximum(positives, 1) for name, x in measures.items()
+        }
+        losses = {"class": jnp.sum(entropy, where=examples.valid) * scale, "box": box.sum() * scale}
+        return losses, {"positives": positives / len(logits), **diagnostics}
+
+
+def _of_class(deltas: jax.Array, labels: jax.Array) -> jax.Array:
+    """`deltas` [B, R, K, 5] and `labels` [B, R] -> [B, R, 5]. A label past K takes the last box."""
+    return jnp.take_along_axis(deltas, labels[..., None, None], axis=2, mode="clip")[:, :, 0]

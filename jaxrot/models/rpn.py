@@ -1,0 +1,156 @@
+"""The region proposal network."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jax.typing import DTypeLike
+
+from jaxrot import geometry
+from jaxrot.losses import smooth_l1
+from jaxrot.models.layers import Conv
+from jaxrot.ops.anchors import anchor_rects
+from jaxrot.ops.assignment import Assignment, assign
+from jaxrot.ops.levels import Levels, read_neighbourhoods
+from jaxrot.ops.sampling import Sample, Sampler
+from jaxrot.ops.structures import Scalars, Targets
+
+_CODER = geometry.RectCoder()
+
+
+class Proposals(NamedTuple):
+    """Horizontal boxes, best first. Every slot holds a finite box."""
+
+    rects: jax.Array  # [B, P, 4]
+    valid: jax.Array  # [B, P] bool
+    capped: jax.Array  # [B] bool: a cap cut off a box more likely to be an object than not
+
+
+class RPN(nn.Module):
+    """The fields after `dtype` are those of `config.model.rpn`."""
+
+    channels: int
+    strides: tuple[int, ...]
+    dtype: DTypeLike
+    scales: tuple[float, ...]
+    ratios: tuple[float, ...]
+    positive_iou: float
+    negative_iou: float
+    rescue_iou: float
+    inside_only: bool
+    samples: int
+    positive_share: float
+    candidates: int
+    nms: float
+    train_candidates: int
+    train_proposals: int
+    proposals: int
+
+    def setup(self) -> None:
+        small = nn.initializers.normal(0.01)
+        self.per_cell = len(self.scales) * len(self.ratios)
+        self.conv = Conv(self.channels, 3, dtype=self.dtype, kernel_init=small)
+        self.objectness = nn.Dense(self.per_cell, kernel_init=small)
+        self.deltas = nn.Dense(4 * self.per_cell, kernel_init=small)
+
+    def __call__(self, level: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """One level [B, h, w, C] -> its anchors' logits [B, h · w · A] and deltas [B, h · w · A, 4], in float32."""
+        hidden = nn.relu(self.conv(level))
+        return self.objectness(hidden).reshape(len(level), -1), self.deltas(hidden).reshape(len(level), -1, 4)
+
+    def anchors(self, shapes: tuple[tuple[int, ...], ...]) -> list[jax.Array]:
+        """Each level's anchors, [h · w · A, 4]."""
+        return [anchor_rects(*level, self.scales, self.ratios) for level in zip(shapes, self.strides, strict=True)]
+
+    def propose(self, features: list[jax.Array], extents: jax.Array, train: bool = False) -> Proposals:
+        """Proposals inside `extents` [B, 2]. They carry no gradient."""
+        candidates = self.train_candidates if train else self.candidates
+        found = []
+        for level, anchors in zip(features, self.anchors(tuple(x.shape[1:3] for x in features)), strict=True):
+            logits, deltas = lax.stop_gradient(self(level))
+            found.append(jax.vmap(_best_of_level, (0, 0, 0, None, None))(logits, deltas, extents, anchors, candidates))
+        logits, rects, cut = (jnp.stack(part, axis=1) for part in zip(*found, strict=True))  # [B, L, K, ...]
+
+        def suppress(logits: jax.Array, rects: jax.Array) -> jax.Array:
+            valid = jnp.isfinite(logits) & jnp.all(rects[:, 2:] > rects[:, :2], axis=-1)
+            return jnp.where(geometry.rect_nms(rects, logits, self.nms, valid=valid), logits, -jnp.inf)
+
+        # Levels take turns, so that one with few boxes does not cost as much as the fullest.
+        logits = lax.map(lambda level: jax.vmap(suppress)(*level), (logits.swapaxes(0, 1), rects.swapaxes(0, 1)))
+        logits = logits.swapaxes(0, 1).reshape(len(extents), -1)
+        best, order = lax.top_k(logits, min(self.train_proposals if train else self.proposals, logits.shape[1]))
+        valid = jnp.isfinite(best)
+        rects = jnp.take_along_axis(rects.reshape(len(extents), -1, 4), order[..., None], axis=1)
+        capped = cut.any(axis=1) | (jnp.sum(logits > 0, axis=1) > best.shape[1])
+        return Proposals(jnp.where(valid[..., None], rects, jnp.array([0.0, 0.0, 1.0, 1.0])), valid, capped)
+
+    def match(self, anchors: jax.Array, extent: jax.Array, targets: Targets) -> Assignment:
+        """Assigns one image's `anchors` [M, 4] to the boxes that enclose its objects."""
+        if self.inside_only:
+            usable = jnp.all((anchors[:, :2] >= 0) & (anchors[:, 2:] < extent[::-1]), axis=-1)
+        else:
+            usable = _over_image(anchors, extent)
+        return assign(
+            geometry.rect_iou,
+            anchors,
+            geometry.enclosing_rect(targets.boxes),
+            targets.valid,
+            positive_iou=self.positive_iou,
+            negative_iou=self.negative_iou,
+            rescue_iou=self.rescue_iou,
+            usable=usable,
+        )
+
+    def losses(
+        self, cells: jax.Array, levels: Levels, extents: jax.Array, targets: Targets, keys: jax.Array
+    ) -> tuple[Scalars, Scalars]:
+        """The losses and diagnostics, from a flattened pyramid [B, T, C] and one key per image.
+
+        Only the sampled anchors have a loss, so the network is run again on their neighbourhoods alone. The gradient
+        is the dense one, without a backward pass over every cell.
+        """
+        anchors = jnp.concatenate(self.anchors(levels.shapes))
+
+        def sample_image(key: jax.Array, extent: jax.Array, targets: Targets) -> tuple[Sample, jax.Array]:
+            assignment = self.match(anchors, extent, targets)
+            sample = Sampler(self.samples, self.positive_share)(key, assignment)
+            priors = anchors[sample.candidate]
+            objects = geometry.enclosing_rect(targets.boxes[assignment.index[sample.candidate]])
+            return sample, _CODER.encode(priors, jnp.where(sample.positive[:, None], objects, priors))
+
+        sample, wanted = jax.vmap(sample_image)(keys, extents, targets)
+        cell, anchor = jnp.divmod(sample.candidate, self.per_cell)
+        hidden = nn.relu(self.conv.at_centres(jax.vmap(read_neighbourhoods, (0, None, 0))(cells, levels, cell)))
+        own = jax.nn.one_hot(anchor, self.per_cell)  # [B, S, A]
+        logits = jnp.sum(self.objectness(hidden) * own, axis=-1)
+        deltas = jnp.sum(self.deltas(hidden).reshape(*own.shape, 4) * own[..., None], axis=-2)
+
+        count = jnp.maximum(sample.valid.sum(), 1)
+        objectness = optax.sigmoid_binary_cross_entropy(logits, sample.positive.astype(logits.dtype))
+        losses = {
+            "rpn_class": jnp.sum(objectness, where=sample.valid) / count,
+            "rpn_box": jnp.sum(smooth_l1(deltas - wanted, 1 / 9).sum(axis=-1), where=sample.positive) / count,
+        }
+        return losses, {"rpn_positives": sample.positive.sum() / len(cells)}
+
+
+def _over_image(anchors: jax.Array, extent: jax.Array) -> jax.Array:
+    """Whether each of `anchors` [M, 4] is centred on the image, padded to a multiple of 32, and not on the rest."""
+    padded = -(-extent // 32) * 32
+    x, y = (anchors[:, 0] + anchors[:, 2]) / 2, (anchors[:, 1] + anchors[:, 3]) / 2
+    return (x < padded[1] - 0.5) & (y < padded[0] - 0.5)
+
+
+def _best_of_level(
+    logits: jax.Array, deltas: jax.Array, extent: jax.Array, anchors: jax.Array, count: int
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """One image's best logits [count] and rects [count, 4] on one level, and whether likely objects were left out."""
+    logits = jnp.where(_over_image(anchors, extent), logits, -jnp.inf)
+    best, index = lax.top_k(logits, min(count, len(logits)))
+    rects = jnp.clip(_CODER.decode(anchors[index], deltas[index]), 0, jnp.tile(extent[::-1], 2))
+    missing = count - len(best)
+    padded = jnp.pad(best, (0, missing), constant_values=-jnp.inf), jnp.pad(rects, ((0, missing), (0, 0)))
+    return *padded, jnp.sum(logits > 0) > count

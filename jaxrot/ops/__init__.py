@@ -1,0 +1,1 @@
+"""Detection operations that hold no parameters: anchors, assignment, sampling, pooling and convolution."""
