@@ -9,6 +9,24 @@ import numpy as np
 from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
 
 QUARTER_TURN = math.pi / 2
+MIN_SIDE = 1e-3  # in pixels
+
+
+def floored_columns(boxes: jax.Array) -> tuple[jax.Array, ...]:
+    """The five fields [...] of boxes [..., 5], with sides of at least MIN_SIDE: safe to divide by and take logs of."""
+    x, y, w, h, angle = columns(boxes)
+    return x, y, jnp.maximum(w, MIN_SIDE), jnp.maximum(h, MIN_SIDE), angle
+
+
+def turn_vector(x: jax.Array, y: jax.Array, angle: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """(x, y) turned clockwise on screen by `angle`."""
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return x * cos - y * sin, x * sin + y * cos
+
+
+def centre_in_frame(boxes: jax.Array, frames: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The centres of boxes [..., 5], measured from those of `frames` [..., 5] along their w and h axes."""
+    return turn_vector(boxes[..., 0] - frames[..., 0], boxes[..., 1] - frames[..., 1], -frames[..., 4])
 
 
 def wrap_angle(angle: Values, low: float = -QUARTER_TURN, period: float = math.pi) -> jax.Array:
@@ -69,8 +87,8 @@ def box_to_quad(boxes: Values) -> jax.Array:
 def _box_to_quad(boxes: jax.Array) -> jax.Array:
     x, y, w, h, angle = columns(boxes[..., None, :])
     u, v = w * np.float32([-0.5, 0.5, 0.5, -0.5]), h * np.float32([-0.5, -0.5, 0.5, 0.5])
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    return from_columns(x + (u * cos - v * sin), y + (u * sin + v * cos))
+    dx, dy = turn_vector(u, v, angle)
+    return from_columns(x + dx, y + dy)
 
 
 def quad_to_box(quads: Values) -> jax.Array:
@@ -85,12 +103,10 @@ def _quad_to_box(quads: jax.Array) -> jax.Array:
     x, y = columns(quads - origin[..., None, :])
     start, end = np.triu_indices(4, 1)
     angle = jnp.arctan2(y[..., end] - y[..., start], x[..., end] - x[..., start])  # [..., 6]
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    u = cos[..., None] * x[..., None, :] + sin[..., None] * y[..., None, :]  # [..., 6, 4]
-    v = cos[..., None] * y[..., None, :] - sin[..., None] * x[..., None, :]
-    mid_u, mid_v = (u.max(-1) + u.min(-1)) / 2, (v.max(-1) + v.min(-1)) / 2
+    u, v = turn_vector(x[..., None, :], y[..., None, :], -angle[..., None])  # [..., 6, 4]
     w, h = jnp.ptp(u, axis=-1), jnp.ptp(v, axis=-1)
-    centre_x, centre_y = origin[..., :1] + (mid_u * cos - mid_v * sin), origin[..., 1:] + (mid_u * sin + mid_v * cos)
+    dx, dy = turn_vector(u.min(-1) + w / 2, v.min(-1) + h / 2, angle)
+    centre_x, centre_y = origin[..., :1] + dx, origin[..., 1:] + dy
     least = jnp.argmin(w * h, axis=-1)[..., None, None]
     return to_le90(jnp.take_along_axis(from_columns(centre_x, centre_y, w, h, angle), least, axis=-2)[..., 0, :])
 

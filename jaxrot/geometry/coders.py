@@ -7,10 +7,19 @@ import jax
 import jax.numpy as jnp
 
 from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
-from jaxrot.geometry.boxes import QUARTER_TURN, enclosing_rect, rect_to_box, swap_sides, to_le90, to_opencv, wrap_angle
+from jaxrot.geometry.boxes import (
+    QUARTER_TURN,
+    enclosing_rect,
+    floored_columns,
+    rect_to_box,
+    swap_sides,
+    to_le90,
+    to_opencv,
+    turn_vector,
+    wrap_angle,
+)
 
 MAX_LOG_RATIO = -math.log(0.016)  # a decoded side is within 62.5 times its prior's
-MIN_SIDE = 1e-3  # in pixels: keeps the logarithm of an empty box finite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,17 +65,17 @@ class BoxCoder:
 
     def encode(self, priors: Values, boxes: Values) -> jax.Array:
         """Priors [..., 5] and boxes [..., 5], which broadcast -> deltas [..., 5]."""
-        px, py, pw, ph, prior_angle = _with_area(self.align(priors))
-        x, y, w, h, angle = _with_area(self.match(priors, boxes))
-        dx, dy = _turn(x - px, y - py, -prior_angle) if self.project else (x - px, y - py)
+        px, py, pw, ph, prior_angle = floored_columns(self.align(priors))
+        x, y, w, h, angle = floored_columns(self.match(priors, boxes))
+        dx, dy = turn_vector(x - px, y - py, -prior_angle) if self.project else (x - px, y - py)
         deltas = from_columns(dx / pw, dy / ph, jnp.log(w / pw), jnp.log(h / ph), angle - prior_angle)
         return deltas / jnp.asarray(self.units)
 
     def move(self, priors: Values, deltas: Values) -> jax.Array:
         """The priors [..., 5] moved by deltas [..., 5]. Sides and angle keep the meaning they have in `match`."""
-        px, py, pw, ph, prior_angle = _with_area(self.align(priors))
+        px, py, pw, ph, prior_angle = floored_columns(self.align(priors))
         dx, dy, dw, dh, turn = columns(as_floats(deltas, 5) * jnp.asarray(self.units))
-        dx, dy = _turn(dx * pw, dy * ph, prior_angle) if self.project else (dx * pw, dy * ph)
+        dx, dy = turn_vector(dx * pw, dy * ph, prior_angle) if self.project else (dx * pw, dy * ph)
         grow_w, grow_h = (jnp.exp(jnp.clip(ratio, -MAX_LOG_RATIO, MAX_LOG_RATIO)) for ratio in (dw, dh))
         return from_columns(px + dx, py + dy, pw * grow_w, ph * grow_h, prior_angle + turn)
 
@@ -87,13 +96,3 @@ class RectCoder:
         """Priors [..., 4] and deltas [..., 4], which broadcast -> rects [..., 4]."""
         parts = columns(as_floats(deltas, 4))
         return enclosing_rect(BoxCoder(project=False).move(rect_to_box(priors), from_columns(*parts, jnp.zeros(()))))
-
-
-def _with_area(boxes: jax.Array) -> tuple[jax.Array, ...]:
-    x, y, w, h, angle = columns(boxes)
-    return x, y, jnp.maximum(w, MIN_SIDE), jnp.maximum(h, MIN_SIDE), angle
-
-
-def _turn(x: jax.Array, y: jax.Array, angle: jax.Array) -> tuple[jax.Array, jax.Array]:
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    return x * cos - y * sin, x * sin + y * cos
