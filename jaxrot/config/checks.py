@@ -24,7 +24,7 @@ _NAME: Rule = (lambda value: isinstance(value, str)), "text (put a name made of 
 
 # Each rule holds for its keys' values, or for every item of those that are tuples.
 _RULES: list[tuple[Rule, str, str]] = [
-    (_NOT_NEGATIVE, "", "seed"),
+    (((lambda seed: 0 <= seed < 2**32), f"from 0 to {2**32 - 1}"), "", "seed"),
     (_POSITIVE, "data.", "scales object_size scale_range bands"),
     (_NOT_NEGATIVE, "data.", "generated_scenes gap"),
     (_SHARE, "data.", "empty_share oversample"),
@@ -50,6 +50,11 @@ _RULES: list[tuple[Rule, str, str]] = [
     (_POSITIVE, "model.roi.", "hidden pool grid finest_size samples stage1.stds stage2.stds stage3.stds"),
     (_THRESHOLD, "model.roi.", "positive_share stage1.iou stage2.iou stage3.iou"),
     (_POSITIVE, "train.", "epochs steps batch_size learning_rate base_learning_rate log_every checkpoint_every"),
+    (_POSITIVE, "train.", "accumulate base_batch_size clip_norm keep_checkpoints max_non_finite"),
+    (_NOT_NEGATIVE, "train.", "weight_decay warmup_steps bias_gradient_factor validate_every"),
+    (_SHARE, "train.", "momentum decay_at warmup_share warmup_start"),
+    (_one_of("sgd", "adamw"), "train.", "optimizer"),
+    (_one_of("steps", "cosine"), "train.", "schedule"),
     (_SHARE, "predict.", "score_threshold nms merge_nms"),
     (_POSITIVE, "predict.", "candidates max_detections"),
 ]

@@ -8,13 +8,15 @@ from functools import partial
 from pathlib import Path
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
+from data_pipeline import loader
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, fingerprint, open_dataset
 from data_pipeline.generated import generate_dataset
+from data_pipeline.store import build_store
 from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, init_variables, trainable_mask
 from jaxrot.models.weights.backbone import load_backbone_weights
 from jaxrot.training import finetune, hosts
@@ -44,8 +46,7 @@ def build_train_step(config: ConfigDict) -> TrainStep:
 
 def initial_variables(config: ConfigDict) -> dict:
     """A new run's variables, on the host: random ones, then what `train.init_from` or the backbone's weights hold."""
-    model = build_model(config)
-    variables = to_host(jax.jit(lambda seed: init_variables(model, jax.random.key(seed)))(np.uint32(config.seed)))
+    variables = to_host(init_variables(build_model(config), jax.random.key(config.seed)))
     with hosts.first_goes_first():  # It may download or convert the backbone's weights.
         load = finetune.load_trained if config.train.init_from else load_backbone_weights
         return load(config, variables)
@@ -63,10 +64,6 @@ class Experiment:
         """Tiles the training scenes, or finds them tiled, then trains or resumes."""
         config, data = self.config, self.config.data
         train_step = build_train_step(config)
-
-        # These load TensorFlow, which takes seconds: every cheap check comes before.
-        from data_pipeline import loader
-        from data_pipeline.store import build_store
 
         scenes = [scene for split in data.train_splits for scene in self.dataset.splits[split]]
         with hosts.first_goes_first():
@@ -107,6 +104,7 @@ def open_experiment(
 ) -> Iterator[Experiment]:
     """Checks the data and the work directory, and holds its lock. Fine-tuning does not inherit the `chosen` keys."""
     enable_compilation_cache()
+    build_box_loss(**config.loss.to_dict()).check()
     check_batch_size(config.train.batch_size, config.train.accumulate, jax.device_count())
     with ExitStack() as stack:
         with hosts.first_goes_first():

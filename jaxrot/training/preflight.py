@@ -1,6 +1,5 @@
 """Checks that take no time, made before any heavy package loads."""
 
-import math
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -17,21 +16,10 @@ _DEMO = (
     "The demo needs no download: run `make demo`, or `jaxrot --config=rebidet_sa3_eas:demo` "
     "(in a checkout, `python run.py --config=configs/rebidet_sa3_eas.py:demo`)."
 )
-_CHOICES = {"optimizer": ("sgd", "adamw"), "schedule": ("steps", "cosine")}
-_POSITIVE = (
-    *("epochs", "steps", "batch_size", "accumulate", "base_batch_size", "clip_norm"),
-    *("log_every", "checkpoint_every", "keep_checkpoints", "max_non_finite"),
-)
-_NOT_NEGATIVE = (
-    *("learning_rate", "base_learning_rate", "weight_decay", "warmup_steps", "bias_gradient_factor"),
-    "validate_every",
-)
-_SHARES = ("momentum", "warmup_share", "warmup_start")
 
 
 def check_inputs(config: ConfigDict, data: Path, workdir: Workdir) -> None:
-    """Raises InputError for a bad setting or work directory, and once for all that must first be downloaded."""
-    _check_settings(config)
+    """Raises InputError for a bad work directory, and once for all that must first be downloaded."""
     _check_workdir(workdir, data)
 
     missing = []
@@ -47,26 +35,6 @@ def check_inputs(config: ConfigDict, data: Path, workdir: Workdir) -> None:
                 missing.append(str(error))
     if missing:
         raise InputError("\n\n".join([*missing, _DEMO]))
-
-
-def _check_settings(config: ConfigDict) -> None:
-    def require(holds: bool, key: str, expected: str) -> None:
-        if not holds:
-            raise InputError(f"The config key {key} is {config[key]!r}. Make it {expected}.")
-
-    train = {key: value for key, value in config.train.items() if value is not None}
-    for key, value in train.items():
-        if key in _CHOICES:
-            require(value in _CHOICES[key], f"train.{key}", " or ".join(map(repr, _CHOICES[key])))
-        elif key in _POSITIVE:
-            require(0 < value < math.inf, f"train.{key}", "a number above 0")
-        elif key in _NOT_NEGATIVE:
-            require(0 <= value < math.inf, f"train.{key}", "0 or more")
-        elif key in _SHARES:
-            require(0 <= value <= 1, f"train.{key}", "a number from 0 to 1")
-    require(all(0 <= share <= 1 for share in train["decay_at"]), "train.decay_at", "shares of the run, from 0 to 1")
-    require(0 <= config.seed < 2**32, "seed", f"a whole number from 0 to {2**32 - 1}")
-    require(len(config.data.train_splits) > 0, "data.train_splits", "name at least one split")
 
 
 def _check_workdir(workdir: Workdir, data: Path) -> None:

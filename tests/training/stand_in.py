@@ -1,0 +1,142 @@
+"""A model with a detector's training interface that compiles in a moment, and `train` wired to it.
+
+Everything else is real: the flags, the checks, the lock, the step, the loop and the checkpoints.
+"""
+
+import itertools
+import os
+import resource
+import signal
+import time
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import path_aware_map
+
+from data_pipeline.batch import Batch
+from jaxrot.training import checkpoints, hosts
+from jaxrot.training.devices import check_batch_size
+from jaxrot.training.fit import fit
+from jaxrot.training.optimizer import Optimizer
+from jaxrot.training.preflight import check_inputs
+from jaxrot.training.resume import check_same_run
+from jaxrot.training.step import TrainStep
+from jaxrot.workdir import Workdir
+
+TILES = 40
+SIDE = 4
+BAD_LOSS, BAD_GRADIENT = 1e30, 0.0  # values of a tile's first corner
+
+
+class StandIn(nn.Module):
+    """Regresses a number per image. Without `coupled`, images are independent and nothing is random."""
+
+    coupled: bool = True
+
+    @nn.compact
+    def losses(self, images, extents, targets, key, progress):
+        x = nn.Dense(64, name="frozen")(images.reshape(len(images), -1) / 255.0)
+        x = nn.Dense(64, use_bias=False, name="hidden")(x)
+        x = nn.BatchNorm(use_running_average=not self.coupled, momentum=0.9, name="norm")(x)
+        if self.coupled:
+            x += 0.1 * jax.random.normal(key, x.shape)
+        found = nn.Dense(1, name="out")(jnp.tanh(x))[:, 0]
+        # The root is finite at a target of 0, and its gradient is not.
+        terms = {"fit": jnp.mean((found - targets) ** 2), "root": 0.01 * jnp.sqrt((found**2 + 1) * targets**2).mean()}
+        return terms, {"progress": progress, "draw": jax.random.uniform(key)}
+
+
+def augment(key, batch, noise=1.0):
+    images = batch.images + noise * jax.random.normal(key, batch.images.shape)
+    return images, batch.extents, batch.quads[:, 0, 0, 0]
+
+
+def trainable(params):
+    return path_aware_map(lambda path, _: path[0] != "frozen", params)
+
+
+def initial_variables():
+    draw = np.random.default_rng(0)
+
+    def normal(*shape):
+        return (draw.normal(size=shape) / np.sqrt(shape[0])).astype(np.float32)
+
+    params = {
+        "frozen": {"kernel": normal(SIDE * SIDE * 3, 64), "bias": normal(64)},
+        "hidden": {"kernel": normal(64, 64)},
+        "norm": {"scale": 1 + normal(64), "bias": normal(64)},
+        "out": {"kernel": normal(64, 1), "bias": normal(1)},
+    }
+    return {"params": params, "batch_stats": {"norm": {"mean": normal(64), "var": np.ones(64, np.float32)}}}
+
+
+def batch_at(step, size, corner=None):
+    """The global batch that follows `step` finished steps. `corner` spoils one of its tiles."""
+    tiles = ((step * size + np.arange(size)) % TILES).astype(np.int32)
+    images = np.random.default_rng(1).integers(0, 256, (TILES, SIDE, SIDE, 3), np.uint8)[tiles]
+    quads = np.zeros((size, 1, 4, 2), np.float32)
+    quads[:, 0, 0, 0] = images[:, 0, 0, 0] / 255 + 0.5
+    if corner is not None:
+        quads[-1, 0, 0, 0] = corner
+    labels = np.zeros((size, 1), np.int32)
+    return Batch(images, np.full((size, 2), SIDE, np.int32), quads, labels, labels == 0, tiles)
+
+
+def train_and_evaluate(config, data, path, chosen=()):
+    """Replaces the function of that name. $MISHAPS holds words such as "SIGKILL@7": that happens before step 7."""
+    workdir, size = Workdir(path), config.train.batch_size
+    mishaps = [word.split("@") for word in os.environ.get("MISHAPS", "").split()]
+    scores = iter(map(float, os.environ.get("SCORES", "").split()))
+
+    def batches(start):
+        share = np.split(np.arange(size), jax.process_count())[jax.process_index()]
+        for step in itertools.count(start):
+            corners = [_cause(mishap, workdir) for mishap, when in mishaps if int(when) == step + 1]
+            yield Batch(*(field[share] for field in batch_at(step, size, *corners)))
+
+    def validate(variables):
+        assert set(variables) == {"params", "batch_stats"}
+        return dict.fromkeys(("ap50", "ap75", "map"), next(scores))
+
+    def run():
+        check_same_run(workdir, config)
+        fit(
+            config,
+            workdir,
+            TrainStep(StandIn(), augment, Optimizer.from_config(config.train), trainable, config.train.accumulate),
+            initial_variables=initial_variables,
+            batches=batches,
+            tiles_per_epoch=TILES,
+            scenes={"a scene"},
+            validate=validate,
+            describe_tile=lambda tile: f"tile-{tile}",
+        )
+
+    check_inputs(config, data, workdir)
+    check_batch_size(size, config.train.accumulate, jax.device_count())
+    if hosts.is_first():
+        with workdir.lock():
+            run()
+    else:
+        run()
+
+
+def _cause(mishap, workdir):
+    if mishap in ("bad-loss", "bad-gradient"):
+        return BAD_LOSS if mishap == "bad-loss" else BAD_GRADIENT
+    if mishap in ("SIGTERM", "SIGINT"):
+        signal.raise_signal(signal.Signals[mishap])
+        return None
+    while not workdir.steps():  # The mishaps below come after a first checkpoint, however slow the disk is.
+        time.sleep(0.01)
+    if mishap == "SIGKILL":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif mishap == "SIGKILL-in-save":  # When Orbax has written its files, and the checkpoint has no name yet.
+        checkpoints._hash = lambda path: os.kill(os.getpid(), signal.SIGKILL)
+    elif mishap == "full-disk":  # From now on the system refuses any write past a file's first 8 kB.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+    else:
+        raise ValueError(mishap)
+    return None

@@ -1,0 +1,85 @@
+import math
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxrot.config.train import defaults
+from jaxrot.training.optimizer import Optimizer
+from jaxrot.training.schedule import Schedule
+
+SHAPES = {"conv/kernel": (3, 4), "steerable/weights": (5,), "conv/bias": (4,), "norm/scale": (4,)}
+RATES = (0.1, 0.3, 0.05, 0.2)
+GRADIENT_SIZES = (0.1, 30.0, 0.2, 5.0)  # The second and the last are clipped.
+
+
+def by_the_book(optimizer, params, gradients):
+    """The update rules in PyTorch's documentation, after clip_grad_norm_, in float64."""
+    params = {name: value.astype(float) for name, value in params.items()}
+    first, second = dict.fromkeys(params, 0.0), dict.fromkeys(params, 0.0)
+    for t, (rate, step) in enumerate(zip(RATES, gradients, strict=True), 1):
+        step = {name: g * (optimizer.bias_gradient_factor if name == "conv/bias" else 1) for name, g in step.items()}
+        norm = math.sqrt(sum((g.astype(float) ** 2).sum() for g in step.values()))
+        for name, p in params.items():
+            g = step[name] * min(1, optimizer.clip_norm / (norm + 1e-6))
+            if optimizer.kind == "sgd":
+                first[name] = 0.9 * first[name] + g + optimizer.weight_decay * p
+                p -= rate * first[name]
+            else:
+                if name in ("conv/kernel", "steerable/weights"):
+                    p *= 1 - rate * optimizer.weight_decay
+                first[name] = 0.9 * first[name] + 0.1 * g
+                second[name] = 0.999 * second[name] + 0.001 * g**2
+                p -= rate * first[name] / (1 - 0.9**t) / (np.sqrt(second[name] / (1 - 0.999**t)) + 1e-8)
+    return params, norm
+
+
+@pytest.mark.parametrize("kind, factor", [("sgd", 1.0), ("sgd", 2.0), ("adamw", 1.0)])
+def test_updates_follow_pytorch(kind, factor):
+    draw = np.random.default_rng(0)
+
+    def arrays(size):
+        return {name: (size * draw.normal(size=shape)).astype(np.float32) for name, shape in SHAPES.items()}
+
+    optimizer = Optimizer(kind, weight_decay=0.1, clip_norm=3.0, bias_gradient_factor=factor)
+    params, gradients = arrays(1.0), [arrays(size) for size in GRADIENT_SIZES]
+    expected, expected_norm = by_the_book(optimizer, params, gradients)
+
+    state, update = optimizer.init(params), jax.jit(optimizer.update)
+    for step, (rate, gradient) in enumerate(zip(RATES, gradients, strict=True)):
+        params, state, norm = update(params, gradient, state, step, rate)
+    assert norm == pytest.approx(expected_norm, rel=1e-5)
+    for name in SHAPES:
+        np.testing.assert_allclose(params[name], expected[name], atol=2e-5)
+
+
+def schedule(tiles=4000, **settings):
+    train = defaults()
+    train.update(settings)
+    return Schedule.from_config(train, tiles)
+
+
+def test_the_default_is_mmrotates_1x_schedule():
+    run = schedule()  # 1,000 steps an epoch
+    assert run.steps == 12_000
+    expected = {0: 1 / 3, 250: 2 / 3, 500: 1, 7999: 1, 8000: 0.1, 10_999: 0.1, 11_000: 0.01, 11_999: 0.01}
+    assert {step: run.learning_rate(step) / 0.01 for step in expected} == pytest.approx(expected)
+
+
+@given(st.sampled_from(["steps", "cosine"]), st.integers(0, 1199))
+def test_the_whole_schedule_scales_with_the_steps(kind, step):
+    short, full = schedule(schedule=kind, steps=1200), schedule(schedule=kind)
+    assert short.learning_rate(step) == pytest.approx(full.learning_rate(10 * step))
+
+
+def test_cosine_falls_from_the_peak_to_zero():
+    run = schedule(schedule="cosine", steps=100, warmup_share=0.0, learning_rate=2.0)
+    assert [run.learning_rate(step) for step in (0, 50, 100)] == pytest.approx([2, 1, 0])
+
+
+def test_the_rate_follows_the_batch_size_unless_it_is_set():
+    assert schedule(batch_size=16).peak == pytest.approx(0.04)
+    assert schedule(batch_size=16, optimizer="adamw").peak == pytest.approx(0.02)
+    assert schedule(batch_size=16, learning_rate=0.005).peak == 0.005
