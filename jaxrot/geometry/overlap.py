@@ -86,6 +86,11 @@ def to_frame(boxes: jax.Array) -> Frame:
     return Frame(x, y, w / 2, h / 2, jnp.cos(angle), jnp.sin(angle))
 
 
+def frame_iou(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`iou` for boxes that are met many times, as Frames stacked to [..., 6]. Not for gradients."""
+    return _over_union(*frame_areas(Frame(*columns(a)), Frame(*columns(b))))
+
+
 def frame_areas(a: Frame, b: Frame) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The shared area of two boxes, and the area of each."""
     seen = _seen_from(a, b)

@@ -3,6 +3,7 @@
 from jaxrot.losses.box_loss import BoxLoss, build_box_loss
 from jaxrot.losses.constraint import constraint_loss
 from jaxrot.losses.eas import eas_loss
+from jaxrot.losses.focal import focal_loss
 from jaxrot.losses.gaussian import gaussian_skew_iou, gwd_loss, kld_loss
 from jaxrot.losses.overlap import ciou_loss, diou_loss, giou_loss, iou_loss
 from jaxrot.losses.pairs import BoxPairs, Parts
@@ -17,6 +18,7 @@ __all__ = [
     "constraint_loss",
     "diou_loss",
     "eas_loss",
+    "focal_loss",
     "gaussian_skew_iou",
     "giou_loss",
     "gwd_loss",

@@ -1,0 +1,16 @@
+"""RetinaNet-R with the constraint loss on DOTA-v1.0: ResNet-50, Eq. 9, schedule G4 and the paper's augmentation.
+
+python run.py --config=configs/retinanet_constraint.py
+"""
+
+from ml_collections import ConfigDict
+
+from jaxrot.config import retinanet_recipes
+from jaxrot.config.schema import default_config
+from jaxrot.config.variants import apply_variant
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config()
+    retinanet_recipes.retinanet_constraint(config)
+    return apply_variant(config, variant)
