@@ -10,6 +10,10 @@ def defaults() -> ConfigDict:
     c.nms = 0.1  # within a tile, per class
     c.candidates = 4000  # per tile, into that NMS
     c.max_detections = 2000  # per tile
+    c.merge = "seams"  # "seams" puts objects that tiles cut together again before NMS; "nms" is NMS alone
     c.merge_nms = 0.1  # between tiles, per class
     c.merge_nms_by_class = ()  # (class name, threshold) pairs that replace `merge_nms`
+    c.zooms = (1.0,)  # predict at each of these multiples of the scales that were trained at
+    c.views = "one"  # average over "flips" (4 views), quarter "turns" (4) or "all" (8)
+    c.tiles_per_device = 0  # in each call of the network; 0: one on a CPU, four million pixels on an accelerator
     return c

@@ -1,0 +1,18 @@
+"""`export`: write a small folder that holds only what prediction needs."""
+
+import argparse
+from pathlib import Path
+
+from jaxrot.cli import trained
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    trained.add_model(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+
+
+def run(args: argparse.Namespace) -> None:
+    from jaxrot.inference.loading import export
+
+    trained.check_out(args.out)
+    export(args.workdir, args.out, args.step, args.overrides)

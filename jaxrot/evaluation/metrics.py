@@ -1,0 +1,101 @@
+"""Average precision, and the contents of metrics.json."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrot.evaluation.matching import Matches, confusion
+from jaxrot.evaluation.protocols import IOU_THRESHOLDS
+
+FORMAT_VERSION = 1
+CONFUSION_SCORE = 0.3
+# Multiples of 0.1 as the official scripts make them: 0.3, 0.6 and 0.7 lie one rounding step above their names.
+ELEVEN_RECALLS = np.arange(11) * 0.1
+CURVE_RECALLS = np.arange(101) / 100
+
+
+def best_precision(recall: np.ndarray, precision: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """From a ranking's running recall and precision [D], the best precision at each recall in `at` or beyond."""
+    envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+    return envelope[np.searchsorted(recall, at)]
+
+
+def eleven_point_ap(recall: np.ndarray, precision: np.ndarray) -> float:
+    """PASCAL VOC 2007's AP, which DOTA and HRSC2016 report."""
+    return float(best_precision(recall, precision, ELEVEN_RECALLS).mean())
+
+
+def all_point_ap(recall: np.ndarray, precision: np.ndarray) -> float:
+    """PASCAL VOC 2012's AP: the area under the precision envelope."""
+    return float(np.diff(recall, prepend=0) @ best_precision(recall, precision, recall))
+
+
+def compute_metrics(matches: Matches, classes: Sequence[str]) -> dict[str, Any]:
+    """Every figure for one split. Those of a class with no objects are None, and left out of the means."""
+    outcomes = [matches.outcomes(threshold) for threshold in IOU_THRESHOLDS]
+    objects = np.bincount(matches.truth_labels[~matches.ignored], minlength=len(classes))
+    per_class, curves = {}, {}
+    for label, name in enumerate(classes):
+        rows = np.flatnonzero(matches.labels == label)
+        count = int(objects[label])
+        rankings = [_running(hit[rows], false_alarm[rows], count) for hit, false_alarm in outcomes] if count else []
+        per_class[name] = {
+            **_summary([eleven_point_ap(*r) for r in rankings], [all_point_ap(*r) for r in rankings]),
+            "objects": count,
+            "detections": len(rows),
+            "recall50": float(rankings[0][0].max(initial=0)) if count else None,
+            "best_f1": _best_f1(*rankings[0], matches.scores[rows]) if count and len(rows) else None,
+        }
+        if count:
+            curves[name] = best_precision(*rankings[0], CURVE_RECALLS).round(4).tolist()
+
+    scored = [figures for figures in per_class.values() if figures["objects"]]
+    means = [
+        np.mean([figures[key] for figures in scored], axis=0).tolist() if scored else []
+        for key in ("ap_by_iou", "ap_by_iou_all_point")
+    ]
+    return {
+        "format_version": FORMAT_VERSION,
+        "protocol": matches.protocol.name,
+        "rules": matches.protocol.describe(),
+        **_summary(*means),
+        "iou_thresholds": list(IOU_THRESHOLDS),
+        "objects": int(objects.sum()),
+        "detections": len(matches.scores),
+        "per_class": per_class,
+        "precision_by_recall": curves,
+        "confusion": {
+            "min_score": CONFUSION_SCORE,
+            "counts": confusion(matches, len(classes), CONFUSION_SCORE).tolist(),
+        },
+    }
+
+
+def _running(hit: np.ndarray, false_alarm: np.ndarray, objects: int) -> tuple[np.ndarray, np.ndarray]:
+    """Recall and precision [D] after each detection of a ranking."""
+    hits = np.cumsum(hit)
+    return hits / objects, hits / np.maximum(hits + np.cumsum(false_alarm), 1)
+
+
+def _summary(eleven_point: list[float], all_point: list[float]) -> dict[str, Any]:
+    """The named figures of two lists of APs by IoU threshold, which are empty if there was nothing to find."""
+    figures: dict[str, Any] = {}
+    for suffix, aps in (("", eleven_point), ("_all_point", all_point)):
+        values = (aps[0], aps[IOU_THRESHOLDS.index(0.75)], float(np.mean(aps)), aps) if aps else (None,) * 4
+        figures |= {
+            key + suffix: value for key, value in zip(("ap50", "ap75", "map", "ap_by_iou"), values, strict=True)
+        }
+    return figures
+
+
+def _best_f1(recall: np.ndarray, precision: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """The score cut with the highest F1. A cut cannot part equal scores."""
+    f1 = 2 * recall * precision / np.maximum(recall + precision, 1e-12)
+    k = np.where(np.diff(scores, append=-np.inf) < 0, f1, -1).argmax()
+    return {
+        "f1": float(f1[k]),
+        "min_score": float(scores[k]),
+        "precision": float(precision[k]),
+        "recall": float(recall[k]),
+    }

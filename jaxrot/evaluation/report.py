@@ -1,0 +1,106 @@
+"""metrics.json, and report.html: one page that needs no other file."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from PIL import Image
+
+from jaxrot.evaluation.metrics import CURVE_RECALLS
+from jaxrot.evaluation.page import data_uri, write_page
+from jaxrot.evaluation.plots import INK, Series, line_chart
+from jaxrot.evaluation.table import COLUMNS, describe_run, format_figure
+from jaxrot.inference.drawing import READABLE_SCORE, class_colour
+
+MATRIX_CLASSES = 20  # more than this cannot be read
+CURVE_POINTS = 300
+LOSS_TERMS = ("class", "box")  # the endings of their names in the log
+ORANGE = "#e8710a"
+
+
+def write_report(
+    out: Path, metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Sequence[tuple[str, Image.Image]] = ()
+) -> None:
+    """Writes both files into `out`. `log` holds the lines of train.jsonl, and `pictures` have captions."""
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    classes = list(metrics["per_class"])
+    write_page(
+        out / "report.html",
+        "report.html",
+        title="Detection report",
+        description=describe_run(metrics),
+        metrics=metrics,
+        columns=COLUMNS,
+        figure=format_figure,
+        colour=class_colour,
+        overview=_overview(metrics),
+        curves=[
+            _class_curve(metrics, name, k) for k, name in enumerate(classes) if metrics["per_class"][name]["objects"]
+        ],
+        matrix=fold_matrix(np.array(metrics["confusion"]["counts"]), classes),
+        training=_training_charts(log),
+        pictures=[(caption, data_uri(picture)) for caption, picture in pictures],
+        picture_score=READABLE_SCORE,
+    )
+
+
+def _overview(metrics: dict[str, Any]) -> list[Markup]:
+    if metrics["ap50"] is None:
+        return []
+    by_iou = [
+        Series("11-point", metrics["iou_thresholds"], metrics["ap_by_iou"], INK),
+        Series("all-point", metrics["iou_thresholds"], metrics["ap_by_iou_all_point"], ORANGE),
+    ]
+    precision = Series("mean", CURVE_RECALLS, np.mean(list(metrics["precision_by_recall"].values()), axis=0))
+    return [
+        line_chart(by_iou, "AP against IoU threshold, mean over classes", "IoU threshold", "AP", y_limits=(0, 1)),
+        line_chart(
+            [precision],
+            "Precision against recall at IoU 0.5, mean over classes",
+            "recall",
+            "precision",
+            y_limits=(0, 1),
+        ),
+    ]
+
+
+def _class_curve(metrics: dict[str, Any], name: str, label: int) -> Markup:
+    curve = Series(name, CURVE_RECALLS, metrics["precision_by_recall"][name], class_colour(label))
+    title = f"{name} ({metrics['per_class'][name]['ap50']:.3f})"
+    return line_chart([curve], title, "recall", "precision", y_limits=(0, 1), size=(210, 150))
+
+
+def fold_matrix(counts: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+    """A confusion matrix [C + 1, C + 1] without its empty classes, and with the least confused summed past a limit."""
+    errors = counts - np.diag(np.diag(counts))
+    used = np.flatnonzero((counts.sum(0) + counts.sum(1))[:-1])
+    ranked = used[np.argsort(-(errors.sum(0) + errors.sum(1))[used], kind="stable")]
+    shown, folded = np.split(ranked, [MATRIX_CLASSES if len(used) > MATRIX_CLASSES + 1 else len(used)])
+    groups = [(classes[k], [k]) for k in sorted(shown)]
+    groups += [(f"{len(folded)} other classes", list(folded))] if len(folded) else []
+    groups.append(("background", [len(classes)]))
+    summed = [[int(counts[np.ix_(rows, columns)].sum()) for _, columns in groups] for _, rows in groups]
+    return {"names": [name for name, _ in groups], "counts": summed, "folded": len(folded)}
+
+
+def _training_charts(log: Sequence[dict]) -> list[Markup]:
+    if not log:
+        return []
+    terms = [key for key in log[-1] if key.rpartition("_")[2] in LOSS_TERMS]
+    charts = [line_chart([_logged(log, "loss", INK)], "Loss", "step", log_y=True)]
+    if terms:
+        lines = [_logged(log, key, class_colour(k)) for k, key in enumerate(terms)]
+        charts.append(line_chart(lines, "Its terms", "step", log_y=True))
+    return charts
+
+
+def _logged(log: Sequence[dict], key: str, colour: str) -> Series:
+    """One logged value against the step. Neighbouring lines of a long log are averaged."""
+    points = np.array([(line["step"], line[key]) for line in log if line.get(key) is not None], float).reshape(-1, 2)
+    if len(points) > CURVE_POINTS:
+        points = np.array([chunk.mean(0) for chunk in np.array_split(points, CURVE_POINTS)])
+    return Series(key, *points.T, colour)

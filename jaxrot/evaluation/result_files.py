@@ -1,0 +1,127 @@
+"""Reads DOTA's result files, `Task1_CLASS.txt` or `Task2_CLASS.txt`, from any detector."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+
+from data_pipeline import limits
+from data_pipeline.errors import InputError
+from data_pipeline.images import IMAGE_SUFFIXES
+from data_pipeline.labels.objects import class_key
+from jaxrot.inference.names import file_safe
+from jaxrot.inference.predictions import Predictions, concatenate, rect_corners
+
+MAX_FILE_BYTES = 2**30
+FORMS = {1: "image score x1 y1 x2 y2 x3 y3 x4 y4", 2: "image score xmin ymin xmax ymax"}
+_FILE_NAME = re.compile(r"task([12])_(.+)\.txt", re.IGNORECASE | re.DOTALL)
+_NUMBER = re.compile(r"(?<![^\s,;\"])[-+]?\d*[.,]?\d+(?![^\s,;\"])")
+_TILE_NAME = re.compile(r".+__[\d.]+__\d+___\d+")
+
+
+def find_result_files(folder: Path, known_classes: Sequence[str]) -> tuple[int, dict[str, Path]]:
+    """The task (1 or 2), and each class's file. Classes are spelled as in `known_classes` where they are among them."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give --detections the folder of Task1_CLASS.txt files, unzipped.")
+    known = {class_key(file_safe(name)): name for name in known_classes}
+    tasks: dict[int, dict[str, Path]] = {}
+    for path in sorted(folder.iterdir()):
+        if parts := _FILE_NAME.fullmatch(path.name):
+            name = known.setdefault(class_key(parts[2]), unquote(parts[2]))
+            if (other := tasks.setdefault(int(parts[1]), {}).setdefault(name, path)) != path:
+                raise InputError(f"{other} and {path} are both for the class {name!r}. Join them, or remove one.")
+    if not tasks:
+        raise InputError(f"{folder} holds no Task1_CLASS.txt or Task2_CLASS.txt. Name each class's file that way.")
+    if len(tasks) > 1:
+        raise InputError(f"{folder} holds both Task 1 and Task 2 files. Put each task into a folder of its own.")
+    return tasks.popitem()
+
+
+def read_results(files: Mapping[int, Path], task: int, scenes: Sequence[str]) -> list[Predictions]:
+    """Each scene's detections, from the result file of each class label."""
+    finder = _SceneFinder(scenes)
+    parts, owners = [], [np.zeros(0, int)]
+    for label, path in files.items():
+        numbers, images, values = _read_rows(path, task)
+        owners.append(finder.find(images, path, numbers))
+        quads = values[:, 1:].reshape(-1, 4, 2) if task == 1 else rect_corners(values[:, 1:])
+        parts.append(Predictions(quads, values[:, 0], np.full(len(values), label, np.int32)))
+    pooled, owner = concatenate(parts), np.concatenate(owners)
+    ends = np.cumsum(np.bincount(owner, minlength=len(scenes)))
+    return [pooled[rows] for rows in np.split(np.argsort(owner, kind="stable"), ends[:-1])]
+
+
+def _read_rows(path: Path, task: int) -> tuple[list[int], list[str], np.ndarray]:
+    """A file's D detections: their line numbers, image names, and numbers [D, 9 or 5]."""
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise InputError(f"{path} has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}. Drop the lowest scores.")
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from error
+
+    count = len(FORMS[task].split()) - 1
+    numbers: list[int] = []
+    images, rows = [], []
+    for number, line in enumerate(lines, 1):
+        image, *fields = line.strip().rsplit(None, count) or [""]  # from the right: an image's name may hold spaces
+        try:
+            row = list(map(float, fields))
+        except ValueError:
+            row = []
+        if len(row) == count and math.isfinite(sum(row)):
+            numbers.append(number)
+            images.append(image)
+            rows.append(row)
+        elif image and not (image[0] == "#" or (not rows and len(_NUMBER.findall(line)) < 3)):  # a comment or a heading
+            raise InputError(
+                f"{path}:{number}: cannot read {line[:100]!r}. Write `{FORMS[task]}`: finite numbers with a point for "
+                "decimals, separated by spaces."
+            )
+    if not rows and (text := next((line for line in lines if re.search(r"\d\.\d", line) and line[0] != "#"), None)):
+        raise InputError(f"{path}:{lines.index(text) + 1}: cannot read {text[:100]!r}. Write `{FORMS[task]}`.")
+
+    values = np.array(rows, float).reshape(-1, count)
+    faults = {
+        f"a corner is beyond ±{limits.COORDINATE:,.0f} pixels": (np.abs(values[:, 1:]) > limits.COORDINATE).any(1)
+    }
+    if task == 2:
+        faults["a maximum is below its minimum"] = (values[:, 3:] < values[:, 1:3]).any(1)
+    for fault, bad in faults.items():
+        if bad.any():
+            raise InputError(f"{path}:{numbers[bad.argmax()]}: {fault}. Write `{FORMS[task]}`, in pixels.")
+    return numbers, images, values
+
+
+class _SceneFinder:
+    """Tells which scene a result file means: by its name, as such or percent-encoded, in any case, with a suffix."""
+
+    def __init__(self, scenes: Sequence[str]):
+        self._exact = {name: index for index, name in enumerate(scenes)}
+        self._folded: dict[str, list[int]] = {}
+        for index, name in enumerate(scenes):
+            self._folded.setdefault(class_key(name), []).append(index)
+
+    def find(self, images: Sequence[str], path: Path, numbers: Sequence[int]) -> np.ndarray:
+        """The scene indices [D] of the names on those lines of that file."""
+        known = {image: self._index(image) for image in dict.fromkeys(images)}
+        for image in (image for image, index in known.items() if index is None):
+            remedy = "Add its labels, an empty file if it has no objects, or remove its detections."
+            if _TILE_NAME.fullmatch(image):
+                remedy = "This is a tile's name: merge the detections into whole scenes first."
+            elif _NUMBER.fullmatch(image.split()[-1]) and " " in image:
+                remedy = "The line seems to have too many numbers: remove the extra ones."
+            where = f"{path}:{numbers[images.index(image)]}"
+            raise InputError(f"{where}: there are no labels for the image {image[:100]!r}. {remedy}")
+        return np.array([known[image] for image in images], int)
+
+    def _index(self, image: str) -> int | None:
+        names = [unquote(image, errors="surrogateescape"), image]
+        names += [name.rpartition(".")[0] for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
+        exact = (self._exact[name] for name in names if name in self._exact)
+        folded = (self._folded[key][0] for key in map(class_key, names) if len(self._folded.get(key, ())) == 1)
+        return next(exact, next(folded, None))

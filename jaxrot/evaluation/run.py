@@ -1,0 +1,130 @@
+"""Evaluates a detector on the whole scenes of a split."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from data_pipeline.dataset import Dataset, Scene, fingerprint
+from data_pipeline.errors import InputError
+from data_pipeline.labels.objects import NO_OBJECTS
+from jaxrot.config.tiles import radiometry
+from jaxrot.evaluation.hosts import gather, own_share
+from jaxrot.evaluation.matching import match
+from jaxrot.evaluation.metrics import compute_metrics
+from jaxrot.evaluation.protocols import find_protocol
+from jaxrot.evaluation.report import write_report
+from jaxrot.evaluation.score import list_names
+from jaxrot.evaluation.table import format_table
+from jaxrot.inference.detector import Detector
+from jaxrot.inference.dota_files import write_results, zip_results
+from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, draw_quads, open_picture
+from jaxrot.inference.names import file_safe
+from jaxrot.inference.predictions import Predictions, cap_warning
+from jaxrot.training.hosts import is_first
+
+logger = logging.getLogger(__name__)
+
+PICTURES = 8
+PICTURE_SIDE = 1100
+
+
+def evaluate_split(
+    detector: Detector,
+    dataset: Dataset,
+    split: str,
+    *,
+    out: Path | None,
+    trained_on: set[str],
+    log: Sequence[dict] = (),
+) -> dict[str, Any] | None:
+    """Predicts, scores and prints the table. Every host must call it, and gets the same figures.
+
+    Into `out`, if it is given, the first host writes metrics.json, report.html and the detections. A split without
+    labels gives the zip for DOTA's server in their place, and None.
+
+    Args:
+        trained_on: the fingerprints of the scenes that the weights have seen; empty if that is not known.
+        log: the lines of train.jsonl, for the report.
+    """
+    protocol = find_protocol(detector.config.data.protocol or dataset.protocol)
+    scenes = dataset.splits[split]
+    found = predict_scenes(detector, scenes)
+    capped_tiles, task = sum(own.capped_tiles for own in found), 2 if detector.horizontal else 1
+    labelled = any(scene.objects is not None for scene in scenes)
+
+    if out is not None and is_first():
+        by_name = {scene.name: own for scene, own in zip(scenes, found, strict=True)}
+        paths = write_results(out / f"detections-{file_safe(split)}", by_name, detector.classes, detector.horizontal)
+        if not labelled:
+            archive = out / f"Task{task}_{file_safe(split)}.zip"
+            zip_results(paths, archive)
+            logger.info("The split %s has no labels. Its detections, for DOTA's server, are in %s", split, archive)
+            if capped_tiles:
+                logger.warning(cap_warning(capped_tiles))
+    if not labelled:
+        return None
+
+    seen = [scene.name for scene in scenes if fingerprint(scene) in trained_on]
+    truths = [scene.objects or NO_OBJECTS for scene in scenes]
+    metrics = {
+        "split": split,
+        "step": detector.step,
+        "task": task,
+        "scenes": len(scenes),
+        "trained_on_scenes": len(seen) if trained_on else None,
+        "capped_tiles": capped_tiles,
+        "warnings": _leak_warnings(seen, len(scenes), bool(trained_on))
+        + [cap_warning(capped_tiles)] * bool(capped_tiles),
+        **compute_metrics(match(truths, found, detector.classes, protocol, detector.horizontal), detector.classes),
+    }
+    if is_first():
+        tqdm.write(format_table(metrics))
+        if out is not None:
+            write_report(out, metrics, log, _pictures(detector, scenes, found))
+            logger.info("Wrote %s and %s", out / "metrics.json", out / "report.html")
+    return metrics
+
+
+def predict_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[Predictions]:
+    """Every scene's detections. Each host reads and predicts only its share."""
+    share = own_share([scene.width * scene.height for scene in scenes])
+    results = detector.predict_each([scenes[index].image for index in share], progress=is_first())
+    progress = tqdm(results, "Evaluating", len(share), leave=False, unit="scene", disable=None if is_first() else True)
+    own = {}
+    for found, index in zip(progress, share, strict=True):
+        if isinstance(found, InputError):
+            raise found
+        own[index] = found
+    everyone = gather(own)
+    return [everyone[index] for index in range(len(scenes))]
+
+
+def _leak_warnings(seen: list[str], scenes: int, known: bool) -> list[str]:
+    if not known:
+        return ["There is no record of the scenes that these weights were trained on. They may include these."]
+    if seen:
+        return [
+            f"The model was trained on {len(seen)} of these {scenes} scenes ({list_names(seen)}), so the figures "
+            "overstate how it does on new ones."
+        ]
+    return []
+
+
+def _pictures(detector: Detector, scenes: Sequence[Scene], found: list[Predictions]) -> list[tuple[str, Image.Image]]:
+    """Detections drawn on scenes that are chosen by their labels alone: from few objects to many."""
+    ranked = sorted((k for k, scene in enumerate(scenes) if scene.objects), key=lambda k: len(scenes[k].objects or ()))
+    ranked = ranked or list(range(len(scenes)))
+    pictures = []
+    for position in np.unique(np.linspace(len(ranked) - 1, 0, PICTURES).round().astype(int))[::-1]:
+        scene, own = scenes[ranked[position]], found[ranked[position]]
+        objects, confident = scene.objects or NO_OBJECTS, own[own.scores >= READABLE_SCORE]
+        picture, factors = open_picture(scene.image, radiometry(detector.config), PICTURE_SIDE)
+        draw_quads(picture, objects.quads * factors, ["#ffffff"] * len(objects), width=1)
+        draw_predictions(picture, factors, confident, detector.classes)
+        pictures.append((f"{scene.name}: {len(objects)} labelled, {len(confident)} detected", picture))
+    return pictures

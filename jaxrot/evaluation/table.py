@@ -1,0 +1,40 @@
+"""The per-class table that `train`, `evaluate` and `score` print."""
+
+from typing import Any
+
+COLUMNS = {
+    "ap50": "AP50",
+    "ap75": "AP75",
+    "map": "mAP",
+    "ap50_all_point": "AP50*",
+    "ap75_all_point": "AP75*",
+    "map_all_point": "mAP*",
+}
+
+
+def describe_run(metrics: dict[str, Any]) -> str:
+    """What was scored, and by which rules."""
+    split = f"{metrics['split']}, " if metrics.get("split") else ""
+    step = f", step {metrics['step']}" if metrics.get("step") is not None else ""
+    task = "horizontal boxes (Task 2)" if metrics["task"] == 2 else "oriented boxes (Task 1)"
+    return f"{split}{metrics['scenes']} scenes{step}, {task}. Protocol {metrics['protocol']}: {metrics['rules']}."
+
+
+def format_figure(value: float | None) -> str:
+    """A figure from 0 to 1, or a dash where there was nothing to find."""
+    return "-" if value is None else f"{value:.4f}"
+
+
+def format_table(metrics: dict[str, Any]) -> str:
+    """The figures of metrics.json as text, with the protocol above them and every warning below."""
+    rows = [("class", "objects", "found", *COLUMNS.values())]
+    for name, figures in [*metrics["per_class"].items(), ("mean", metrics)]:
+        name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+        counts = f"{figures['objects']:,}", f"{figures['detections']:,}"
+        rows.append((name, *counts, *(format_figure(figures[key]) for key in COLUMNS)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    rule = "-" * len(lines[0])
+    key = "11-point AP; * all-point AP. mAP is the mean over IoU 0.50:0.05:0.95."
+    warnings = [f"WARNING: {warning}" for warning in metrics["warnings"]]
+    return "\n".join([describe_run(metrics), lines[0], rule, *lines[1:-1], rule, lines[-1], key, *warnings])

@@ -1,0 +1,89 @@
+"""The detector that `jaxrot.load` returns. `evaluate` and `predict` both go through it."""
+
+import copy
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import InputError
+from jaxrot.inference.merge import Merger
+from jaxrot.inference.network import Network, fetch
+from jaxrot.inference.predictions import Predictions, box_corners, cap_warning, quad_bounds
+from jaxrot.inference.reading import Job, Source, Tile, batches, read_ahead
+from jaxrot.inference.views import average_views
+from jaxrot.models.build import build_model
+from jaxrot.ops.structures import Detections
+
+logger = logging.getLogger(__name__)
+
+
+class Detector:
+    """A trained model that finds objects in images of any size. It compiles once, on first use."""
+
+    def __init__(self, config: ConfigDict, variables: Any, *, step: int | None = None, model: Any = None):
+        """`config` is a resolved one. `model` stands in for the one that it describes."""
+        self.config = config
+        self.step = step
+        self.classes: tuple[str, ...] = tuple(config.data.classes)
+        self.horizontal: bool = config.model.kind == "retinanet" and config.model.retinanet.task == "horizontal"
+        by_class = dict(config.predict.merge_nms_by_class)
+        thresholds = [by_class.get(name, config.predict.merge_nms) for name in self.classes]
+        self._merge = Merger(thresholds, config.predict.merge == "seams", self.horizontal)
+        model = build_model(config) if model is None else model
+        self._network = Network(model, variables, tuple(config.data.tile), config.predict.tiles_per_device)
+
+    def with_variables(self, variables: Any, step: int | None = None) -> Self:
+        """This detector with other weights, without compiling again."""
+        detector = copy.copy(self)
+        detector._network, detector.step = self._network.with_variables(variables), step
+        return detector
+
+    def predict(self, image: Source, *, progress: bool = False) -> Predictions:
+        """The objects in one image: a path, or an [H, W, 3] uint8 array."""
+        (found,) = self.predict_each([image], progress=progress)
+        if isinstance(found, InputError):
+            raise found
+        if found.capped_tiles:
+            logger.warning(cap_warning(found.capped_tiles))
+        return found
+
+    def predict_each(self, images: Iterable[Source], *, progress: bool = False) -> Iterator[Predictions | InputError]:
+        """Yields, in order, each image's objects or the reason why it cannot be read.
+
+        This is quicker than `predict` in a loop: reading, the network and merging overlap, and small images share
+        batches.
+        """
+        running = None
+        with closing(read_ahead(batches(images, self.config, self._network.batch_size, progress))) as stream:
+            for tiles, finished in stream:
+                outputs = self._network.start([t.pixels for t in tiles], [t.extent for t in tiles]) if tiles else None
+                if running:
+                    yield from self._collect(*running)
+                running = tiles, outputs, finished
+        if running:
+            yield from self._collect(*running)
+
+    def _collect(
+        self, tiles: list[Tile], outputs: Detections | None, finished: list[Job]
+    ) -> Iterator[Predictions | InputError]:
+        for tile, found in zip(tiles, fetch(outputs) if outputs else [], strict=False):  # the rest is padding
+            found = found[(quad_bounds(found.quads)[:, :2] < tile.extent[::-1]).all(1)]
+            quads = tile.window.to_scene(tile.view.undo(found.quads, tile.extent))
+            tile.job.found[tile.view].append((tile.window, replace(found, quads=quads)))
+        for job in finished:
+            yield job.error or self._finish(job)
+
+    def _finish(self, job: Job) -> Predictions:
+        views = []
+        for parts in job.found.values():
+            windows = np.array([(w.x, w.y, w.x + w.width, w.y + w.height) for w, _ in parts], float)
+            windows = np.minimum(windows.reshape(-1, 4), job.size * 2)
+            views.append(self._merge([found for _, found in parts], windows))
+        found = average_views(views)
+        found = found[found.scores > self.config.predict.score_threshold]
+        return replace(found, quads=box_corners(found.boxes), georeference=job.georeference)

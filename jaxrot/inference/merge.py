@@ -1,0 +1,130 @@
+"""One list of detections for a scene from the lists of its overlapping windows.
+
+NMS alone goes wrong at seams. A small piece of an object overlaps the whole too little to be suppressed, a confident
+piece suppresses the whole, and an object longer than the overlap is whole in no window. So pieces are dealt with
+first. Two windows have found the same object if their boxes agree in the part of the scene that both of them see.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import shapely
+
+from jaxrot.inference.overlap import greedy_groups, neighbours, paired_iou, polygons
+from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
+
+SAME_OBJECT_IOU = 0.5  # of two boxes, within what both windows see
+SEAM_MARGIN = 0.1  # of a box's √area: how far short of a seam the box of a cut object may stop
+CREDIBLE_SHARE = 0.3  # of a piece's score: a weaker detection neither replaces nor extends it
+JOIN_SAMPLES = 64  # along each side, to measure a union of pieces
+
+
+@dataclass(frozen=True)
+class Merger:
+    """Joins the detections of a scene's windows."""
+
+    thresholds: Sequence[float]  # per class, the IoU above which NMS suppresses
+    mend_seams: bool = True
+    horizontal: bool = False  # the boxes are horizontal, and joined ones must be too
+
+    def __call__(self, parts: Sequence[Predictions], windows: np.ndarray) -> Predictions:
+        """`parts[k]` was found in `windows[k]`, [K, 4] (x1, y1, x2, y2). Both are in scene pixels."""
+        pooled = concatenate(parts)
+        if len(parts) < 2:
+            return pooled.best_first()
+        seen_in = np.repeat(_open_outwards(windows), [len(part) for part in parts], axis=0)
+        merged = []
+        for label in np.unique(pooled.labels):
+            rows = pooled.labels == label
+            found = pooled[rows]
+            if self.mend_seams:
+                found = self._mend(found, seen_in[rows])
+            found = found.best_first()
+            merged.append(found[greedy_groups(found.quads, self.thresholds[label]) == np.arange(len(found))])
+        return replace(concatenate(merged).best_first(), capped_tiles=pooled.capped_tiles)
+
+    def _mend(self, found: Predictions, windows: np.ndarray) -> Predictions:
+        """Replaces one class's cut objects by a whole view where there is one, and else by their joined pieces."""
+        shapes, bounds = polygons(found.quads), quad_bounds(found.quads)
+        margin = SEAM_MARGIN * np.sqrt(shapely.area(shapes))
+        piece, other = _same_objects(shapes, windows, cut=_overhang(bounds, windows) > -margin)
+        visible = _shared_area(bounds, windows)
+        credible = found.scores[other] >= CREDIBLE_SHARE * found.scores[piece]
+        goes_on = credible & (_overhang(bounds[other], windows[piece]) > 0)
+        adds_nothing = _overhang(bounds[piece], windows[other]) <= margin[piece]
+
+        quads, scores, keep = found.quads.copy(), found.scores.copy(), np.ones(len(found), bool)
+        # Smallest first, so that a piece of a piece hands its score all the way up; and to the best of its wholes.
+        replaced = goes_on & adds_nothing & (visible[other] > visible[piece])
+        order = np.lexsort((-found.scores[other], visible[piece]))
+        for part, whole in np.column_stack([piece, other])[order][replaced[order]]:
+            if keep[part]:
+                keep[part] = False
+                scores[whole] = max(scores[whole], scores[part])
+
+        mutual = found.scores[piece] >= CREDIBLE_SHARE * found.scores[other]
+        joined = goes_on & mutual & ~adds_nothing & keep[piece] & keep[other]
+        for members in _connected(piece[joined], other[joined]):
+            best = members[np.argmax(scores[members])]
+            keep[members] = members == best
+            quads[best] = self._join(shapes[members])
+        return Predictions(quads, scores, found.labels)[keep]
+
+    def _join(self, pieces: np.ndarray) -> np.ndarray:
+        """The corners [4, 2] of a box for the union of some geometries.
+
+        The smallest box around them would grow with each piece's error. So it gives only the direction, and the
+        centre and the sides are those of a rectangle with the union's mean and variance along that direction.
+        """
+        union = shapely.union_all(pieces)
+        around = shapely.get_coordinates((shapely.envelope if self.horizontal else shapely.oriented_envelope)(union))
+        origin, axes = around[0], around[[1, 3]] - around[0]
+        grid = (np.indices((JOIN_SAMPLES, JOIN_SAMPLES)).reshape(2, -1).T + 0.5) / JOIN_SAMPLES
+        inside = grid[shapely.contains_xy(union, *(origin + grid @ axes).T)]
+        if not len(inside):
+            return around[:4]
+        half = np.sqrt(12 * inside.var(0) + JOIN_SAMPLES**-2) / 2
+        return origin + rect_corners(np.concatenate([inside.mean(0) - half, inside.mean(0) + half])[None])[0] @ axes
+
+
+def _open_outwards(windows: np.ndarray) -> np.ndarray:
+    """Moves the windows' [K, 4] outermost edges far out: the scene's own border is no seam."""
+    scene = np.concatenate([windows[:, :2].min(0), windows[:, 2:].max(0)])
+    return np.where(windows == scene, windows + np.array([-1, -1, 1, 1]) * scene.max(), windows)
+
+
+def _same_objects(shapes: np.ndarray, windows: np.ndarray, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs ([P], [P]) of a `cut` box and a box from another window that agree where both windows see."""
+    piece, other = neighbours(shapes[cut], shapes)
+    piece = np.flatnonzero(cut)[piece]
+    common = _intersect(windows[piece], windows[other])
+    rows = (windows[piece] != windows[other]).any(1) & (common[:, 2:] > common[:, :2]).all(1)
+    rows[rows] = shapely.intersects(shapes[piece[rows]], shapes[other[rows]])
+    piece, other, strips = piece[rows], other[rows], shapely.box(*common[rows].T)
+    clipped = shapely.intersection(shapes[piece], strips), shapely.intersection(shapes[other], strips)
+    agree = paired_iou(*clipped, SAME_OBJECT_IOU) > SAME_OBJECT_IOU
+    return piece[agree], other[agree]
+
+
+def _overhang(rects: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """How far [N] each rectangle [N, 4] reaches out of its window [N, 4]: negative if it stays clear of the edges."""
+    return np.maximum(windows[:, :2] - rects[:, :2], rects[:, 2:] - windows[:, 2:]).max(1)
+
+
+def _intersect(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.maximum(a[:, :2], b[:, :2]), np.minimum(a[:, 2:], b[:, 2:])], 1)
+
+
+def _shared_area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    common = _intersect(a, b)
+    return (common[:, 2:] - common[:, :2]).clip(0).prod(1)
+
+
+def _connected(i: np.ndarray, j: np.ndarray) -> list[np.ndarray]:
+    """The groups of indices that the links (i[p], j[p]) connect."""
+    groups: dict[int, frozenset[int]] = {}
+    for a, b in zip(i.tolist(), j.tolist(), strict=True):
+        members = frozenset({a, b}).union(groups.get(a, ()), groups.get(b, ()))
+        groups.update(dict.fromkeys(members, members))
+    return [np.array(sorted(members)) for members in set(groups.values())]

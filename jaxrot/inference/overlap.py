@@ -1,0 +1,49 @@
+"""Which of a scene's quadrilaterals overlap, in time that follows their number and not its square."""
+
+import numpy as np
+import shapely
+
+
+def polygons(quads: np.ndarray) -> np.ndarray:
+    """Corners [N, 4, 2] -> valid shapely geometries [N]. A self-crossing outline becomes its two triangles."""
+    shapes = shapely.polygons(quads)
+    edges = np.roll(quads, -1, 1) - quads
+    turns = edges[..., 0] * np.roll(edges[..., 1], -1, 1) - edges[..., 1] * np.roll(edges[..., 0], -1, 1)
+    not_convex = ~((turns > 0).all(1) | (turns < 0).all(1))
+    shapes[not_convex] = shapely.make_valid(shapes[not_convex], method="structure", keep_collapsed=False)
+    return shapes
+
+
+def neighbours(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index pairs ([P], [P]) of the geometries in `a` and `b` whose horizontal bounds meet."""
+    i, j = shapely.STRtree(b).query(a)
+    return i, j
+
+
+def paired_iou(a: np.ndarray, b: np.ndarray, floor: float = 0.0) -> np.ndarray:
+    """The exact IoU [P] of geometries a[p] and b[p]. A pair that cannot reach `floor` may be given 0 instead."""
+    area_a, area_b = shapely.area(a), shapely.area(b)
+    bounds_a, bounds_b = shapely.bounds(a), shapely.bounds(b)
+    sides = np.minimum(bounds_a[:, 2:], bounds_b[:, 2:]) - np.maximum(bounds_a[:, :2], bounds_b[:, :2])
+    at_most = np.minimum(sides.clip(0).prod(1), np.minimum(area_a, area_b))
+    rows = (at_most > 0) & (at_most * (1 + 1e-9) >= floor * (area_a + area_b - at_most))
+    shared = shapely.area(shapely.intersection(a[rows], b[rows]))
+    ious = np.zeros(len(a))
+    ious[rows] = shared / (area_a[rows] + area_b[rows] - shared)
+    return ious
+
+
+def greedy_groups(quads: np.ndarray, threshold: float) -> np.ndarray:
+    """Greedy NMS over quads [N, 4, 2] that come best first.
+
+    Returns [N]: for each quad the kept one that suppresses it at IoU > threshold, which is itself if it is kept.
+    """
+    shapes = polygons(quads)
+    i, j = neighbours(shapes, shapes)
+    i, j = i[i < j], j[i < j]
+    close = paired_iou(shapes[i], shapes[j], threshold) > threshold
+    leaders = list(range(len(quads)))
+    for better, worse in sorted(zip(i[close].tolist(), j[close].tolist(), strict=True)):
+        if leaders[better] == better and leaders[worse] == worse:
+            leaders[worse] = better
+    return np.array(leaders, int)

@@ -1,0 +1,91 @@
+"""Detections on a whole image, as NumPy arrays.
+
+Past the network everything is NumPy in float64: the number of boxes changes with every image, which would make JAX
+compile again, and a large scene's coordinates outgrow float32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from data_pipeline.images import Georeference
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """What was found in one image. A detector lists the best first."""
+
+    quads: np.ndarray = field(default_factory=lambda: np.zeros((0, 4, 2)))  # [N, 4, 2] corners, in image pixels
+    scores: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [N]
+    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))  # [N] indices into the class names
+    capped_tiles: int = 0  # tiles in which a cap on proposals or detections cut off likely objects
+    georeference: Georeference | None = None
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Predictions:
+        """The detections that a mask, an index array or a slice picks."""
+        return replace(self, quads=self.quads[rows], scores=self.scores[rows], labels=self.labels[rows])
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """[N, 5] (cx, cy, w, h, θ), le90."""
+        return rectangle_boxes(self.quads)
+
+    def best_first(self) -> Predictions:
+        """The same detections by falling score. Ties keep their order."""
+        return self[np.argsort(-self.scores, kind="stable")]
+
+
+def concatenate(parts: Sequence[Predictions]) -> Predictions:
+    """The detections of all parts, in order."""
+    parts = [Predictions(), *parts]
+    return Predictions(
+        np.concatenate([part.quads for part in parts]),
+        np.concatenate([part.scores for part in parts]),
+        np.concatenate([part.labels for part in parts]),
+        sum(part.capped_tiles for part in parts),
+    )
+
+
+def cap_warning(tiles: int) -> str:
+    """What to tell the user when tiles were too crowded for the model's caps."""
+    return (
+        f"{tiles} tile(s) reached a cap on proposals or detections, so objects may be missing. Raise "
+        "predict.max_detections and predict.candidates, and for a two-stage model model.rpn.proposals and "
+        "model.rpn.candidates, as in --config.predict.max_detections=4000."
+    )
+
+
+def rectangle_boxes(quads: np.ndarray) -> np.ndarray:
+    """Rectangles' corners [N, 4, 2], from any corner and in either direction -> le90 boxes [N, 5]."""
+    first = (quads[:, 1] - quads[:, 0] + quads[:, 2] - quads[:, 3]) / 2
+    second = (quads[:, 2] - quads[:, 1] + quads[:, 3] - quads[:, 0]) / 2
+    sides = np.stack([np.hypot(*first.T), np.hypot(*second.T)], -1)
+    long = np.where(sides[:, :1] >= sides[:, 1:], first, second)
+    angle = np.arctan2(long[:, 1], long[:, 0]) % np.pi
+    angle = np.where(angle >= np.pi / 2, angle - np.pi, angle)
+    return np.column_stack([quads.mean(1), sides.max(1), sides.min(1), angle])
+
+
+def box_corners(boxes: np.ndarray) -> np.ndarray:
+    """Boxes [N, 5] -> corners [N, 4, 2], in the order of `geometry.box_to_quad`."""
+    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+    axes = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)], 1) * boxes[:, 2:4, None] / 2
+    return boxes[:, None, :2] + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ axes
+
+
+def quad_bounds(quads: np.ndarray) -> np.ndarray:
+    """Corners [N, 4, 2] -> the horizontal rectangles around them, [N, 4] (x1, y1, x2, y2)."""
+    return np.concatenate([quads.min(1), quads.max(1)], -1)
+
+
+def rect_corners(rects: np.ndarray) -> np.ndarray:
+    """Horizontal rectangles [N, 4] -> corners [N, 4, 2]."""
+    return rects[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]

@@ -1,0 +1,119 @@
+"""Images to batches of network inputs, read ahead of the network. Consecutive images share batches."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from data_pipeline.errors import InputError
+from data_pipeline.images import Georeference, open_image
+from data_pipeline.tiling import TileSpec, Window, plan_windows, read_tile
+from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.inference.predictions import Predictions
+from jaxrot.inference.views import VIEWS, View
+
+Source = str | os.PathLike | np.ndarray
+T = TypeVar("T")
+FIT_TOLERANCE = 1.05  # an image that is larger than any trained on by less than this is still fitted
+
+
+@dataclass
+class Job:
+    """One image on its way through the network."""
+
+    size: tuple[int, int] = (0, 0)  # width and height
+    georeference: Georeference | None = None
+    error: InputError | None = None
+    found: dict[View, list[tuple[Window, Predictions]]] = field(default_factory=dict)
+
+
+class Tile(NamedTuple):
+    """One network input, and where it came from."""
+
+    job: Job
+    window: Window
+    view: View
+    pixels: np.ndarray  # [H, W, 3] uint8
+    extent: tuple[int, int]  # (h, w) of the content
+
+
+def prediction_windows(config: ConfigDict, width: int, height: int, spec: TileSpec) -> list[Window]:
+    """The windows that show an image at the scales that were trained at, times `predict.zooms`.
+
+    A model that was trained on images fitted to its tile knows a range of scales. An image is fitted too, but not
+    beyond that range: if it is then too large for the tile, it is cut.
+    """
+    if not spec.fit:
+        scales = dict.fromkeys(scale * zoom for scale in spec.scales for zoom in config.predict.zooms)
+        return plan_windows(width, height, replace(spec, scales=tuple(scales)))
+    (fitted,) = plan_windows(width, height, spec)
+    trained = float(np.clip(fitted.scale, *config.data.scale_range)) if config.data.scale_range else fitted.scale
+    windows = []
+    for scale in dict.fromkeys(trained * zoom for zoom in config.predict.zooms):
+        if scale <= fitted.scale * FIT_TOLERANCE:
+            windows.append(replace(fitted, scale=min(scale, fitted.scale)))
+        else:  # Such a model's objects can be large, so the overlap is too.
+            windows += plan_windows(width, height, TileSpec(spec.tile, min(spec.tile) // 2, (scale,)))
+    return windows
+
+
+def batches(
+    sources: Iterable[Source], config: ConfigDict, size: int, progress: bool
+) -> Generator[tuple[list[Tile], list[Job]]]:
+    """Yields `size` tiles, fewer at the end, with the jobs that have no tile in any later batch."""
+    tiles: list[Tile] = []
+    finished: list[Job] = []
+    for source in sources:
+        job = Job()
+        try:
+            for tile in _tiles(job, source, config, progress):
+                if len(tiles) == size:
+                    yield tiles, finished
+                    tiles, finished = [], []
+                tiles.append(tile)
+        except InputError as error:
+            job.error = error
+        finished.append(job)
+    yield tiles, finished
+
+
+def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool) -> Iterator[Tile]:
+    if not isinstance(source, Source):
+        raise InputError(f"An image is a path or an [H, W, 3] uint8 NumPy array, not a {type(source).__name__}.")
+    with open_image(source if isinstance(source, np.ndarray) else Path(source), radiometry(config)) as image:
+        job.georeference = image.georeference
+        job.size = image.width, image.height
+        upright = tile_spec(config)
+        # A view that exchanges x and y needs a tile that has the network's shape afterwards.
+        on_its_side = replace(upright, tile=upright.tile[::-1])
+        views_by_spec: dict[TileSpec, list[View]] = {}
+        for view in VIEWS[config.predict.views]:
+            views_by_spec.setdefault(on_its_side if view.transpose else upright, []).append(view)
+            job.found[view] = []
+
+        plan = [(spec, window) for spec in views_by_spec for window in prediction_windows(config, *job.size, spec)]
+        for spec, window in tqdm(plan, "windows", leave=False, delay=2, disable=None if progress else True):
+            tile = read_tile(image, window, spec)
+            if tile is not None:
+                yield from (Tile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
+
+
+def read_ahead(items: Generator[T], depth: int = 2) -> Generator[T]:
+    """The same items, made up to `depth` ahead on one other thread."""
+    with ThreadPoolExecutor(1, "jaxrot-reader") as reader:
+        waiting = deque(reader.submit(next, items, None) for _ in range(depth))
+        try:
+            while (item := waiting.popleft().result()) is not None:
+                waiting.append(reader.submit(next, items, None))
+                yield item
+        finally:
+            reader.submit(items.close)  # GDAL's state belongs to the thread that opened the file.
