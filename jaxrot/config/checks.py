@@ -60,6 +60,11 @@ _RULES: list[tuple[Rule, str, str]] = [
     (_one_of("steps", "cosine"), "train.", "schedule"),
     (_SHARE, "predict.", "score_threshold nms merge_nms"),
     (_POSITIVE, "predict.", "candidates max_detections"),
+    (_NOT_NEGATIVE, "predict.", "tiles_per_device"),
+    (_one_of("seams", "nms"), "predict.", "merge"),
+    (_one_of("one", "flips", "turns", "all"), "predict.", "views"),
+    (((lambda zoom: 1 / 64 <= zoom <= 16), "from 1/64 to 16"), "predict.", "zooms"),
+    (((lambda pair: len(pair) == 2 and 0 <= pair[1] <= 1), "(class, IoU) pairs"), "predict.", "merge_nms_by_class"),
 ]
 _LENGTHS = {"data.tile": 2, "augment.flips": 3} | {f"model.roi.stage{number}.stds": 5 for number in (1, 2, 3)}
 
@@ -103,7 +108,7 @@ def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
         yield "data.gap", f"less than data.tile, {config.data.tile}"
     if sum(config.augment.flips) > 1 + 1e-9:
         yield "augment.flips", "probabilities that add up to at most 1"
-    for key in ("data.train_splits", "model.rpn.scales"):
+    for key in ("data.train_splits", "model.rpn.scales", "predict.zooms"):
         if not config[key]:
             yield key, "at least one value"
     for key in ("model.backbone.width", "model.pyramid.channels"):
