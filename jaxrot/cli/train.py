@@ -55,9 +55,9 @@ def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Col
         dataset, split = experiment.dataset, config.data.eval_split
         detector: Detector | None = None
 
-        def evaluate(variables: dict, out: Path | None = None) -> dict | None:
+        def evaluate(variables: dict, step: int, out: Path | None = None) -> dict | None:
             nonlocal detector
-            detector = detector.with_variables(variables) if detector else Detector(experiment.config, variables)
+            detector = (detector or Detector(experiment.config, variables)).with_variables(variables, step)
             return evaluate_split(
                 detector, dataset, split, out=out, trained_on=workdir.trained_on(), log=workdir.read_log()
             )
@@ -67,7 +67,7 @@ def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Col
 
         # From the disk, not from memory: the figure is the one that `evaluate` will give.
         variables, step = restore_variables(workdir)
-        metrics = evaluate(variables, out=workdir.path)
+        metrics = evaluate(variables, step, out=workdir.path)
         if hosts.is_first():
             record_validation(workdir, step, metrics)
         return metrics

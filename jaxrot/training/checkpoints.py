@@ -9,6 +9,8 @@ import json
 import logging
 import os
 import shutil
+import sys
+import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _RECORD = "record.json"
 _PARTIAL = ".partial"
+_OVERHEAD = 4096  # bytes that Orbax adds to each array, generously
 
 
 class Checkpoint(NamedTuple):
@@ -144,6 +147,7 @@ def _write(workdir: Workdir, step: int, planned_steps: int, state: dict) -> None
     shutil.rmtree(partial, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
+        _check_room(partial, sum(value.nbytes + _OVERHEAD for value in jax.tree.leaves(state)))
         with _checkpointer() as checkpointer:
             for part, tree in state.items():
                 if jax.tree.leaves(tree):
@@ -163,6 +167,13 @@ def _write(workdir: Workdir, step: int, planned_steps: int, state: dict) -> None
             f"The checkpoint of step {step} could not be written to {workdir.checkpoints}. Is the disk full? "
             f"{kept}Make room, and run the same command again.\nThe cause: {str(error).partition(' [source')[0]}"
         ) from error
+
+
+def _check_room(folder: Path, size: int) -> None:
+    """Meets a full disk or quota before Orbax does, which prints a traceback for every array."""
+    if sys.platform == "linux":
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, size)
 
 
 def _hash(path: Path) -> str:

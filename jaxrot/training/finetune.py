@@ -16,24 +16,26 @@ from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
-# Settings that trained weights rely on, although their shapes do not show it.
-_INHERITED = {
+# Settings that trained weights rely on, although their shapes may not show it.
+_NEEDED = {
     "two_stage": ("model.rpn.scales", "model.rpn.ratios", "model.roi.mmcv_offset", "model.roi.mmcv_blend"),
-    "retinanet": (),
+    "retinanet": tuple(f"model.retinanet.{name}" for name in ("anchors", "scales", "ratios", "angles")),
 }
 # Settings that would otherwise follow from the ImageNet weights, which such a run does not read.
-_INHERITED_IF_UNSET = ("model.backbone.frozen_stages", "model.backbone.frozen_statistics")
+_FROZEN = ("model.backbone.frozen_stages", "model.backbone.frozen_statistics")
+_ARCHITECTURE = ("model.backbone.steerable", "model.backbone.depth", "model.backbone.width")
 
 
 def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()) -> ConfigDict:
     """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
     config = copy.deepcopy(config)
-    keys = [key for key in _INHERITED_IF_UNSET if config[key] is None]
-    if source.model.kind == config.model.kind:
-        keys += [key for key in _INHERITED[config.model.kind] if key not in chosen and config[key] != source[key]]
-    config.update_from_flattened_dict({key: source[key] for key in keys})
-    if keys:
-        logger.info("Kept from the trained weights: %s.", ", ".join(f"{key}={source[key]}" for key in keys))
+    keys = [key for key in _FROZEN if config[key] is None]
+    keys += _ARCHITECTURE if config.model.backbone.follow_weights else ()
+    keys += _NEEDED[config.model.kind] if source.model.kind == config.model.kind else ()
+    kept = {key: source[key] for key in keys if key not in chosen and config[key] != source[key]}
+    config.update_from_flattened_dict({**kept, "model.backbone.weights": "none"})
+    if kept:
+        logger.info("Kept from the trained weights: %s.", ", ".join(f"{key}={value}" for key, value in kept.items()))
     return config
 
 
@@ -52,7 +54,7 @@ def load_trained(config: ConfigDict, variables: dict) -> dict:
         settings = "".join(
             f" --config.{key}={value}"
             for key, (value, _) in differences(source_config, config).items()
-            if key in ("model.backbone.steerable", "model.backbone.depth", "model.backbone.width")
+            if key in _ARCHITECTURE
         )
         raise InputError(
             f"The weights in {source.path} are for another backbone: {misfits[0]} and {len(misfits) - 1} more layers "

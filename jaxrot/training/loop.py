@@ -22,7 +22,7 @@ from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
-Validate = Callable[[dict], dict | None]  # variables on the host -> metrics with "ap50", "ap75" and "map"
+Validate = Callable[[dict, int], dict | None]  # (variables on the host, step) -> metrics with "ap50", "ap75" and "map"
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class _Books:
     def validate(self, step: int, state: State) -> None:
         assert self._loop.validate is not None
         logger.info("Validating step %d.", step)
-        metrics = self._loop.validate(to_host({name: state[name] for name in ("params", "batch_stats")}))
+        metrics = self._loop.validate(to_host({name: state[name] for name in ("params", "batch_stats")}), step)
         if self._journal:
             self._journal.plot(step, "validation", record_validation(self._loop.workdir, step, metrics))
         hosts.barrier()

@@ -47,7 +47,7 @@ def launch_pair(words, *, environments=({}, {}), slurm=False, **options):
 
 
 def _main():
-    from jaxlib import _jax
+    from jax._src.lib import _jax
 
     import jaxrot.cli.train
 

@@ -96,7 +96,7 @@ def train_and_evaluate(config, data, path, chosen=()):
             corners = [_cause(mishap, workdir) for mishap, when in mishaps if int(when) == step + 1]
             yield Batch(*(field[share] for field in batch_at(step, size, *corners)))
 
-    def validate(variables):
+    def validate(variables, step):
         assert set(variables) == {"params", "batch_stats"}
         return dict.fromkeys(("ap50", "ap75", "map"), next(scores))
 
