@@ -34,7 +34,7 @@ def build_model(config: ConfigDict) -> Detector:
     kit = Kit(model.backbone.steerable, compute_dtype(model.dtype))
     backbone = ResNet(kit, **{name: model.backbone[name] for name in _BACKBONE_FIELDS})
     pyramid = Pyramid(kit, **model.pyramid)
-    box_loss = build_box_loss(**config.loss)
+    box_loss = build_box_loss(**config.loss.to_dict())
     selection = Selection(**{field.name: config.predict[field.name] for field in dataclasses.fields(Selection)})
     if model.kind == "retinanet":
         from jaxrot.models.retinanet import RetinaNetHead
@@ -89,7 +89,8 @@ def init_variables(model: Detector, key: jax.Array) -> Variables:
     def initialise(key: jax.Array) -> Variables:
         return dict(model.init(key, jnp.zeros((1, 64, 64, 3)), jnp.full((1, 2), 64), method="detect"))
 
-    return jax.jit(initialise)(key)
+    # This runs once, so optimising it would cost far more than it saves.
+    return jax.jit(initialise, compiler_options={"xla_backend_optimization_level": 0})(key)
 
 
 def trainable_mask(config: ConfigDict, params: dict[str, Any]) -> dict[str, Any]:

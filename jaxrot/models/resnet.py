@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 
 from jaxrot.models.layers import Kit
+from jaxrot.ops.max_pool import max_pool
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 
@@ -55,7 +56,7 @@ class ResNet(nn.Module):
 
         x = self.kit.conv(self.width, 7, 2, name="stem_conv", on_image=True)(x)
         x = nn.relu(self.kit.norm("stem_norm")(x, use_batch(0)))
-        x = finish(0, nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))
+        x = finish(0, max_pool(x))
         outputs, make_block = [], nn.remat(Block, static_argnums=(2,)) if self.remat else Block
         for stage, blocks in enumerate(BLOCKS[self.depth], start=1):
             for number in range(blocks):

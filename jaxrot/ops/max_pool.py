@@ -1,0 +1,25 @@
+"""ResNet's max-pooling, in a form whose gradient is elementwise: that of `lax.reduce_window` is slow on a CPU."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """The maxima of 3 × 3 windows at stride 2, padded by one cell: [B, H, W, C] -> [B, ⌈H / 2⌉, ⌈W / 2⌉, C].
+
+    Of equal values, the first in reading order takes the gradient.
+    """
+    return _pool_axis(_pool_axis(x, 2), 1)
+
+
+def _pool_axis(x: jax.Array, axis: int) -> jax.Array:
+    def pad(x: jax.Array, before: int, after: int) -> jax.Array:
+        widths = [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+        return lax.pad(x, jnp.array(-jnp.inf, x.dtype), widths)
+
+    pairs = pad(x, 0, x.shape[axis] % 2).reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
+    centre, after = jnp.unstack(pairs, axis=axis + 1)
+    before = pad(after, 1, -1)
+    best = jnp.where(before >= centre, before, centre)
+    return jnp.where(best >= after, best, after)
