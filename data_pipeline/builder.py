@@ -8,6 +8,7 @@ from typing import Any
 os.environ["NO_GCE_CHECK"] = "true"  # or Google's libraries look for a cloud metadata host
 
 import numpy as np
+import pyarrow
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.utils import gcs_utils
@@ -22,15 +23,24 @@ gcs_utils._is_gcs_disabled = True  # or TFDS asks Google's storage about every d
 SPLIT = "train"
 _SHARD_PIXELS = 2**25
 _MAX_SHARDS = 128  # a reader keeps them all open
-_WRITER_OPTIONS = "group_size:1,zstd:1,max_parallelism:1"
+# The writer holds the interpreter's lock, so compressing there would leave all cores but one idle.
+_WRITER_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
+
+
+def _encode(content: np.ndarray) -> bytes:
+    """[h, w, 3] uint8, compressed without loss, and several times faster than by PNG. `loader` undoes this.
+
+    The bytes are Zstandard's, of the planes [3, h, w] red − green, green and blue − green, in which each row
+    is its difference from the row above. All sums are modulo 256.
+    """
+    differences = content.copy()
+    differences[1:] -= content[:-1]
+    red, green, blue = np.moveaxis(differences, -1, 0)
+    return pyarrow.Codec("zstd", 1).compress(np.stack([red - green, green, blue - green]), asbytes=True)
 
 
 class Tiles(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):
-    """Record i is tile i of the set.
-
-    Pixels are stored as each row's difference from the one above, modulo 256, and ArrayRecord compresses that with
-    Zstandard. Like PNG it loses nothing, and it is several times faster to write and to read.
-    """
+    """Record i is tile i of the set."""
 
     VERSION = tfds.core.Version("1.0.0")
 
@@ -41,7 +51,7 @@ class Tiles(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True)
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {
-            "row_differences": tfds.features.Tensor(shape=(), dtype=np.str_),  # the bytes of [h, w, 3] uint8
+            "pixels": tfds.features.Tensor(shape=(), dtype=np.str_),  # from `_encode`
             "extent": tfds.features.Tensor(shape=(2,), dtype=np.int32),
             "quads": tfds.features.Tensor(shape=(None, 4, 2), dtype=np.float32),
             "labels": tfds.features.Tensor(shape=(None,), dtype=np.int32),
@@ -77,10 +87,8 @@ class Tiles(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True)
         writer = ArrayRecordWriter(os.fspath(path), _WRITER_OPTIONS)
         try:
             for tile, content in zip(tiles, cut_tiles(tiles, self._radiometry), strict=True):
-                differences = content.copy()
-                differences[1:] -= content[:-1]
                 example = {
-                    "row_differences": differences.tobytes(),
+                    "pixels": _encode(content),
                     "extent": np.array(content.shape[:2], np.int32),
                     "quads": tile.quads,
                     "labels": tile.labels,

@@ -8,9 +8,14 @@ import platformdirs
 from data_pipeline.errors import InputError
 
 
+def cache_root() -> Path:
+    """$JAXROT_CACHE, or else the user's own cache."""
+    return Path(os.environ.get("JAXROT_CACHE") or platformdirs.user_cache_dir("jaxrot")).expanduser().resolve()
+
+
 def cache_dir(kind: str) -> Path:
-    """The folder for one kind of file, under $JAXROT_CACHE or else the user's own cache. It is created."""
-    path = Path(os.environ.get("JAXROT_CACHE") or platformdirs.user_cache_dir("jaxrot")).expanduser().resolve() / kind
+    """The folder for one kind of file. It is created."""
+    path = cache_root() / kind
     try:
         path.mkdir(parents=True, exist_ok=True, mode=0o700)
     except OSError as error:

@@ -43,6 +43,7 @@ _PNG_DEPTH_OFFSET = 24
 _WHOLE_PIXELS = 2**26  # a larger picture is read by window
 _SAMPLED_FILES = 64  # for a stretch
 _DEFAULT = Radiometry()
+ANY_VALUES = Radiometry(stretch=((0, 1),))  # for when the pixels do not matter: no stretch has to be fitted
 
 
 def open_image(source: str | Path | np.ndarray, radiometry: Radiometry = _DEFAULT) -> Image:
@@ -68,8 +69,7 @@ def open_image(source: str | Path | np.ndarray, radiometry: Radiometry = _DEFAUL
 
 def verify_image(path: Path) -> tuple[int, int]:
     """Decodes all of a file, so that a damaged one raises an InputError now. Returns its width and height."""
-    any_values = Radiometry(stretch=((0, 1),))
-    with open_image(path, any_values) as image:
+    with open_image(path, ANY_VALUES) as image:
         if not isinstance(image, Picture):
             image.preview(1024)
         return image.width, image.height

@@ -67,9 +67,9 @@ def _pipeline(store: TileStore, order: BatchOrder, start_step: int) -> Any:
     tf = _import_tensorflow()
     capacity = store.capacity
     height, width = store.spec.tile
-    padding = tf.constant(PAD_COLOUR * width, tf.uint8)  # one row
+    padding = np.array(PAD_COLOUR, np.uint8).reshape(3, 1, 1)
     features = {
-        "row_differences": tf.io.FixedLenFeature([], tf.string),
+        "pixels": tf.io.FixedLenFeature([], tf.string),
         "extent": tf.io.FixedLenFeature([2], tf.int64),
         "quads": tf.io.VarLenFeature(tf.float32),
         "labels": tf.io.VarLenFeature(tf.int64),
@@ -86,15 +86,16 @@ def _pipeline(store: TileStore, order: BatchOrder, start_step: int) -> Any:
     def decode(record: Any, index: Any) -> tuple[Any, ...]:
         example = tf.io.parse_single_example(record, features)
         extent = tf.cast(example["extent"], tf.int32)
-        differences = tf.reshape(tf.io.decode_raw(example["row_differences"], tf.uint8), [extent[0], -1])
+        differences = tf.io.decode_raw(tf.io.decode_compressed(example["pixels"], "ZSTD"), tf.uint8)
+        planes = tf.cumsum(tf.reshape(differences, [3, extent[0], extent[1]]), axis=1)
+        planes = tf.stack([planes[0] + planes[1], planes[1], planes[2] + planes[1]])
         # Padding adds zeros, so the pad colour is taken off before it and put back after. uint8 wraps around.
-        content = tf.cumsum(differences) - padding[: 3 * extent[1]]
-        image = tf.pad(content, [[0, height - extent[0]], [0, 3 * (width - extent[1])]]) + padding
+        planes = tf.pad(planes - padding, [[0, 0], [0, height - extent[0]], [0, width - extent[1]]]) + padding
         labels = tf.cast(example["labels"].values, tf.int32)
         spare = capacity - tf.size(labels)
         quads = tf.pad(example["quads"].values, [[0, 8 * spare]])
         return (
-            tf.reshape(image, [height, width, 3]),
+            tf.ensure_shape(tf.transpose(planes, [1, 2, 0]), [height, width, 3]),
             extent,
             tf.reshape(quads, [capacity, 4, 2]),
             tf.pad(labels, [[0, spare]]),

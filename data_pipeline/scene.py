@@ -9,6 +9,7 @@ from typing import NamedTuple
 from data_pipeline.cache import cache_dir
 from data_pipeline.images import verify_image
 from data_pipeline.labels.objects import Objects
+from data_pipeline.pictures import unreadable
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,10 @@ class ImageFacts(NamedTuple):
 
 def image_facts(path: Path) -> ImageFacts:
     """Decodes and hashes a file, unless it is unchanged since the last time. A damaged one raises an InputError."""
-    status = path.stat()
+    try:
+        status = path.stat()
+    except OSError as error:  # such as a link whose target has gone
+        raise unreadable(path, error.strerror) from error
     identity = repr((str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     note = cache_dir("images") / hashlib.sha256(identity.encode()).hexdigest()
     try:

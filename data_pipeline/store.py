@@ -19,7 +19,7 @@ from data_pipeline.tiling import TileSpec
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 1  # raise it when the same inputs would give other records
+_FORMAT = 2  # raise it when the same inputs would give other records
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,8 @@ def parse_dota(file: LabelFile) -> None:
                 raise BadLabel(f"found {len(fields)} field(s) in {line[:60]!r}, not 9 or 10. {_FORM}")
             corners, words = parse_numbers(fields[:8]), fields[8:]
             flag = words.pop() if len(words) > 1 and _FLAG.fullmatch(words[-1]) else "0"
+            if len(fields) == 9 and _FRACTION.fullmatch(fields[8]) and fields[0].isdigit():
+                raise BadLabel(f"the class name is missing. {_FORM} YOLO-OBB labels need their data.yaml.")
             if _FRACTION.fullmatch(words[0]) or _FRACTION.fullmatch(words[-1]) or _is_shifted(words):
                 raise BadLabel(f"{' '.join(words)[:60]!r} stands where the class name belongs. {_FORM}")
             file.add(corners, " ".join(words), float(flag) != 0)

@@ -58,7 +58,7 @@ class LabelFile:
 
     def __init__(self, path: Path, problems: Problems):
         self.path = path
-        self._problems = problems
+        self.problems = problems
         self._rows: list[tuple[Sequence[float], str, bool, int]] = []
         self._line = 0
         self._entries = 0
@@ -96,7 +96,7 @@ class LabelFile:
             line, message = None, f"{error.strerror}. Restore the file, or make it readable."
         else:
             return
-        self._problems.error("unreadable label file", self.path, line, message)
+        self.problems.error("unreadable label file", self.path, line, message)
 
     @contextmanager
     def entry(self, line: int) -> Iterator[None]:
@@ -108,14 +108,18 @@ class LabelFile:
         try:
             yield
         except BadLabel as error:
-            self._problems.error("broken label", self.path, line, str(error))
+            self.problems.error("broken label", self.path, line, str(error))
 
     def add(self, corners: Sequence[float], name: str, difficult: bool = False) -> None:
         """Adds the current entry: x1, y1, ..., x4, y4 in pixels."""
+        if len(corners) != 8:
+            raise BadLabel(f"the box has {len(corners) / 2:g} corners. Give it 4.")
         if not all(abs(value) <= limits.COORDINATE for value in corners):
             raise BadLabel(f"a corner is not a number within ±{limits.COORDINATE:,.0f} pixels. Correct or delete it.")
         if not (name := " ".join(name.split())):
             raise BadLabel("the object has no class name. Give it one, or delete it.")
+        if not name.isprintable() and any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+            raise BadLabel(f"the class name {name[:60]!r} holds a control character. Retype it.")
         self._rows.append((corners, name, difficult, self._line))
 
     def objects(self) -> Objects:
@@ -123,3 +127,12 @@ class LabelFile:
             return NO_OBJECTS
         corners, names, difficult, lines = zip(*self._rows, strict=True)
         return Objects(np.array(corners, np.float64).reshape(-1, 4, 2), names, np.array(difficult, bool), lines)
+
+
+def read_list(path: Path) -> list[tuple[int, str]]:
+    """The entries of a file that lists images, with their line numbers."""
+    file = LabelFile(path, Problems())
+    with file.reading():
+        entries = list(file.read_lines())
+    file.problems.raise_errors()
+    return entries

@@ -1,0 +1,78 @@
+"""Faults that show only once labels are read: in the boxes, and between the splits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from data_pipeline.holdout import origins
+from data_pipeline.polygons import Coverage
+from data_pipeline.problems import Problems
+from data_pipeline.scene import Scene
+
+_NORMALISED = 2.0  # pixels: labels that all lie this near the origin are shares of the image
+
+
+def check_boxes(scene: Scene, problems: Problems) -> Scene:
+    """Reports doubtful boxes. Returns the scene with the corners of self-crossing ones put in order."""
+    if not scene.objects or scene.label_file is None:
+        return scene
+    objects, quads = scene.objects, scene.objects.quads
+    coverage = Coverage(quads)
+    has_area = coverage.areas > 0
+    if has_area.any() and np.abs(quads).max() <= _NORMALISED:
+        message = "every corner is within 2 pixels of the origin. Write pixels, not shares of the image."
+        problems.error("labels not in pixels", scene.label_file, objects.lines[0], message)
+
+    shares = coverage.shares(0, 0, scene.width, scene.height)
+    crossed = has_area & ~shapely.is_valid(shapely.polygons(quads))
+    first_seen: dict[tuple[str, bytes], int] = {}
+    keys = zip(objects.names, map(np.ndarray.tobytes, quads), strict=True)
+    repeated = np.array([first_seen.setdefault(key, index) != index for index, key in enumerate(keys)])
+    size = f"{scene.width} × {scene.height}"
+    findings = {
+        "box without area": (~has_area, "the box has no area, so it is not trained on. Draw it again, or delete it."),
+        "self-crossing box": (crossed, "the box crosses itself, so its corners are taken in order round its centre."),
+        "box off the image": (
+            has_area & (shares == 0),
+            f"the box is off the image ({size}), so it is not trained on. Correct it, or delete it.",
+        ),
+        "box mostly off the image": (
+            (shares > 0) & (shares < 0.5),
+            f"most of the box is off the image ({size}). Check that these labels belong to it.",
+        ),
+        "repeated box": (
+            repeated & has_area,
+            "the same box is labelled twice, and can be found only once. Delete one.",
+        ),
+    }
+    for kind, (found, message) in findings.items():
+        for index in np.flatnonzero(found):
+            problems.warning(kind, scene.label_file, objects.lines[index], message)
+    if not crossed.any():
+        return scene
+    offsets = quads - quads.mean(axis=1, keepdims=True)
+    order = np.argsort(np.arctan2(offsets[..., 1], offsets[..., 0]), axis=1)
+    quads = np.where(crossed[:, None, None], np.take_along_axis(quads, order[..., None], axis=1), quads)
+    return replace(scene, objects=replace(objects, quads=quads))
+
+
+def check_splits(splits: Mapping[str, Sequence[Scene]], problems: Problems) -> None:
+    """Reports scenes that are in two splits, and classes that are scored but never trained on."""
+    placed = [(name, scene) for name, scenes in splits.items() if name != "trainval" for scene in scenes]
+    first: dict[str, tuple[str, Scene]] = {}
+    for (name, scene), origin in zip(placed, origins([scene for _, scene in placed]), strict=True):
+        other_name, other = first.setdefault(origin, (name, scene))
+        if other_name != name:
+            message = f"this scene is in `{name}` and, as {other.image}, in `{other_name}`. Keep it in one."
+            problems.warning("scene in two splits", scene.image, None, message)
+
+    known = {name for scene in splits.get("train", ()) if scene.objects for name in scene.objects.names}
+    for split, scene in placed if known else ():
+        if scene.objects and scene.label_file:
+            for name, line in zip(scene.objects.names, scene.objects.lines, strict=True):
+                if name not in known:
+                    known.add(name)
+                    message = f"the class {name!r} is in `{split}` but not in `train`. Check its spelling, or add some."
+                    problems.warning("class missing from train", scene.label_file, line, message)

@@ -1,0 +1,162 @@
+"""GeoJSON polygons over a georeferenced image, in any coordinate system."""
+
+import bisect
+import functools
+import json
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import rasterio
+import shapely
+from rasterio import warp
+from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
+from rasterio.errors import CRSError
+
+from data_pipeline import limits
+from data_pipeline.labels.objects import BadLabel, LabelFile
+from data_pipeline.pictures import Image
+
+CLASS_PROPERTIES = ("class", "class_name", "label", "category", "type", "name")  # the first that the file uses
+_SINGLE_CLASS = "object"  # for a file whose features have no properties but these
+_PLAIN_PROPERTIES = {"id", "fid", "difficult"}
+_AUTHORITY = re.compile(r"(?:.*[:/])?(EPSG|ESRI|OGC)[:/](?:[\d.]*[:/])?(\w+)", re.IGNORECASE)
+_FEATURE = re.compile(r'"type"\s*:\s*"Feature"', re.IGNORECASE)
+
+
+class _Layer(NamedTuple):
+    """A parsed file. Each part of a MultiPolygon is an object of its own."""
+
+    crs: CRS | None
+    points: np.ndarray  # [P, 2]: the outer rings, end to end, each without its closing point
+    ends: np.ndarray  # [N]: where each ring ends in `points`
+    objects: list[tuple[int, str, bool]]  # [N]: line, class, difficult
+    faults: list[tuple[int, str]]
+
+
+def parse_geojson(file: LabelFile, image: Image, shared: bool) -> None:
+    """Four corners are kept as they are; another polygon becomes its smallest rectangle, in the image's pixels.
+
+    A `shared` file covers several images, and gives each the objects that touch it.
+    """
+    if image.georeference is None:
+        raise BadLabel(f"{image.name} has no georeference to place these labels by. Save it as a GeoTIFF.")
+    with rasterio.Env():
+        layer = _parse_layer(file.read_text())
+        for line, message in layer.faults:
+            file.problems.error("broken label", file.path, line, message)
+        if not layer.objects:
+            return
+        pixels = _to_pixels(layer, image)
+    starts = np.concatenate([[0], layer.ends[:-1]])
+    lows, highs = np.minimum.reduceat(pixels, starts), np.maximum.reduceat(pixels, starts)
+    touching = (highs > 0).all(axis=1) & (lows < (image.width, image.height)).all(axis=1)
+    if not (shared or touching.any()):
+        raise BadLabel(f"no polygon lies on {image.name}. Check the file's CRS, and that longitude comes first.")
+    for index in np.flatnonzero(touching | (not shared)):
+        line, name, difficult = layer.objects[index]
+        with file.entry(line):
+            file.add(_to_quad(pixels[starts[index] : layer.ends[index]]).ravel().tolist(), name, difficult)
+
+
+def _to_pixels(layer: _Layer, image: Image) -> np.ndarray:
+    assert image.georeference is not None
+    transform, crs = image.georeference
+    # A file without a `crs` member is in longitude and latitude, unless its numbers cannot be.
+    source = layer.crs or (CRS.from_epsg(4326) if (np.abs(layer.points) <= (360, 90)).all() else crs)
+    x, y = layer.points.T
+    if source != crs:
+        try:
+            x, y = map(np.array, warp.transform(source, crs, x, y))
+        except CPLE_BaseError as error:
+            message = f"the polygons cannot be placed on {image.name} ({error}). Check the file's CRS."
+            raise BadLabel(message) from None
+    a, b, c, d, e, f = (~transform)[:6]
+    return np.stack([a * x + b * y + c, d * x + e * y + f], axis=-1)
+
+
+def _to_quad(ring: np.ndarray) -> np.ndarray:
+    """[K, 2] -> [4, 2]."""
+    if len(ring) == 4 or not np.isfinite(ring).all():
+        return np.resize(ring, (4, 2))
+    return np.resize(shapely.get_coordinates(shapely.oriented_envelope(shapely.multipoints(ring))), (4, 2))
+
+
+@functools.lru_cache(maxsize=1)  # a shared file is asked for once per image
+def _parse_layer(text: str) -> _Layer:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        message = f"this is not valid JSON ({getattr(error, 'msg', error)}). Mend it, or export it again."
+        raise BadLabel(message, getattr(error, "lineno", None)) from None
+    features = [document] if _member(document, "geometry") else _member(document, "features")
+    if not isinstance(features, list):
+        raise BadLabel("this is not a GeoJSON FeatureCollection. Export the labels as one.", 1)
+    if len(features) > limits.OBJECTS_PER_SCENE:
+        raise BadLabel(f"the limit is {limits.OBJECTS_PER_SCENE:,} objects in a file. Cut the scene into parts.")
+
+    properties = [_lower_keys(_member(feature, "properties")) for feature in features]
+    used = {key for row in properties for key, value in row.items() if value is not None}
+    class_property = next((key for key in CLASS_PROPERTIES if key in used), None)
+    if class_property is None and used - _PLAIN_PROPERTIES:
+        others = ", ".join(sorted(used))[:200]
+        raise BadLabel(f"no property names the class; the features have {others}. Rename the right one to `class`.")
+
+    rings, objects, faults = [], [], []
+    lines = _feature_lines(text, len(features))
+    for number, (feature, row, line) in enumerate(zip(features, properties, lines, strict=True), start=1):
+        name = row.get(class_property) if class_property else _SINGLE_CLASS
+        difficult = str(row.get("difficult")).lower() not in ("none", "", "0", "0.0", "false", "no")
+        try:
+            if not isinstance(name, str | int | float):
+                raise BadLabel(f"has no `{class_property}`. Give it a class, or delete it.")
+            for ring in _outer_rings(_member(feature, "geometry")):
+                rings.append(ring)
+                objects.append((line, str(name), difficult))
+        except BadLabel as error:
+            faults.append((line, f"feature {number} {error}"))
+    points = np.concatenate([np.zeros((0, 2)), *rings])
+    return _Layer(_parse_crs(_member(document, "crs")), points, np.cumsum(list(map(len, rings))), objects, faults)
+
+
+def _lower_keys(value: Any) -> dict[str, Any]:
+    return {key.strip().lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+def _member(value: Any, key: str) -> Any:
+    return _lower_keys(value).get(key)
+
+
+def _feature_lines(text: str, count: int) -> list[int]:
+    """The line of each feature's `type`. The JSON parser keeps no positions; line 1 stands in where this fails."""
+    breaks = [match.start() for match in re.finditer("\n", text)]
+    lines = [bisect.bisect(breaks, match.start()) + 1 for match in _FEATURE.finditer(text)]
+    return lines if len(lines) == count else [1] * count
+
+
+def _outer_rings(geometry: Any) -> list[np.ndarray]:
+    kind, coordinates = str(_member(geometry, "type")), _member(geometry, "coordinates")
+    if kind.lower() not in ("polygon", "multipolygon"):
+        raise BadLabel(f"has the geometry {kind[:30]}, not Polygon. Draw it as a polygon, or delete it.")
+    try:
+        polygons = [coordinates] if kind.lower() == "polygon" else coordinates
+        rings = [np.array(polygon[0], np.float64)[:, [0, 1]] for polygon in polygons]
+    except (TypeError, ValueError, LookupError, OverflowError):
+        rings = []
+    if not rings or not all(ring.ndim == 2 and len(ring) >= 3 and np.isfinite(ring).all() for ring in rings):
+        raise BadLabel("has no ring of three or more [x, y] points. Draw it again, or delete it.")
+    return [ring[:-1] if (ring[0] == ring[-1]).all() else ring for ring in rings]
+
+
+def _parse_crs(member: Any) -> CRS | None:
+    """Only a code or WKT is accepted: given any text, GDAL would take it for a file or an address to fetch."""
+    if member is None:
+        return None
+    properties = _member(member, "properties")
+    name = str(_member(properties, "name") or f"EPSG:{_member(properties, 'code')}" if properties else member).strip()
+    try:
+        code = _AUTHORITY.fullmatch(name[:200])
+        return CRS.from_user_input(f"{code[1]}:{code[2]}".upper()) if code else CRS.from_wkt(name)
+    except (CRSError, ValueError):
+        raise BadLabel(f"the CRS {name[:80]!r} is not known. Name it by its code, as in EPSG:32633.") from None

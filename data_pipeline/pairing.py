@@ -1,0 +1,107 @@
+"""Finds the images and label files under a folder, and pairs them by name."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_pipeline.errors import InputError
+from data_pipeline.images import IMAGE_SUFFIXES
+from data_pipeline.labels.formats import GEOJSON_SUFFIXES, LABEL_SUFFIXES, is_dota_folder, looks_like_labels
+from data_pipeline.labels.objects import class_key
+from data_pipeline.problems import Problems
+
+_UPRIGHT_COPY = re.compile(r"horizontal|hbb|task2", re.IGNORECASE)  # DOTA and DIOR-R ship upright boxes as well
+
+
+@dataclass
+class SplitFiles:
+    """A split's images, each with its label file or None, and what is wrong with their pairing."""
+
+    labels: dict[Path, Path | None] = field(default_factory=dict)
+    problems: Problems = field(default_factory=Problems)
+
+    @property
+    def is_labelled(self) -> bool:
+        return any(self.labels.values())
+
+
+def list_files(folder: Path) -> list[Path]:
+    """The files under `folder` in a fixed order, without hidden ones. Links are followed, but not round a loop."""
+
+    def visit(path: Path, above: frozenset[Path]) -> Iterable[Path]:
+        if (real := path.resolve()) in above:
+            return
+        try:
+            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Make the folder readable, or move it away.") from error
+        for entry in entries:
+            if not entry.name.startswith(".") and entry.name != "__MACOSX":
+                yield from visit(path / entry.name, above | {real}) if entry.is_dir() else [path / entry.name]
+
+    return list(visit(folder, frozenset()))
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_label(path: Path) -> bool:
+    return path.suffix.lower() in LABEL_SUFFIXES and not path.name.lower().endswith(".aux.xml")
+
+
+def name_key(path: Path) -> str:
+    """Equal for an image and its label file."""
+    return class_key(path.stem)
+
+
+def pair_files(images: Sequence[Path], labels: Sequence[Path], report_orphans: bool = True) -> SplitFiles:
+    """Gives each image the label file of its name. Where there are several, the one in the most alike folder."""
+    by_name = defaultdict(list)
+    for label in labels:
+        by_name[name_key(label)].append(label)
+    split = SplitFiles()
+    for image in images:
+        split.labels[image] = _choose(image, by_name.get(name_key(image), []), split.problems)
+    uses = Counter(split.labels.values())
+    for image, chosen in split.labels.items():
+        if chosen and uses[chosen] > 1:
+            message = f"another image has the same name, and {chosen} cannot label both. Rename or remove one."
+            split.problems.error("ambiguous files", image, None, message)
+
+    # A folder whose files all lost to others of their names is another edition of the labels.
+    names = set(map(name_key, images))
+    passed_over = {label.parent for label in labels if name_key(label) in names}
+    passed_over -= {label.parent for label in uses if label}
+    orphans = [
+        label
+        for label in labels
+        if name_key(label) not in names and label.parent not in passed_over and looks_like_labels(label)
+    ]
+    if images and not split.is_labelled and len(orphans) == 1 and orphans[0].suffix.lower() in GEOJSON_SUFFIXES:
+        split.labels = dict.fromkeys(images, orphans.pop())  # one layer drawn over all the rasters
+    for orphan in orphans if report_orphans else ():
+        message = f"its image is missing. Add {orphan.stem} as PNG, JPEG, BMP, TIFF or JPEG 2000, or remove this file."
+        split.problems.error("label file without an image", orphan, None, message)
+    return split
+
+
+def _choose(image: Path, candidates: list[Path], problems: Problems) -> Path | None:
+    if len(candidates) < 2:
+        return next(iter(candidates), None)
+    folders = Counter(image.parent.parts)
+
+    def rank(label: Path) -> tuple[bool, bool, int, bool]:
+        own = Counter(label.parent.parts) - folders
+        is_upright = any(_UPRIGHT_COPY.search(part) for part in own)
+        is_standard = own.total() == 1 and is_dota_folder(label.parent.name)
+        return looks_like_labels(label), not is_upright, len(label.parent.parts) - own.total(), is_standard
+
+    best, second = sorted(candidates, key=rank, reverse=True)[:2]
+    if rank(best) == rank(second):
+        message = f"both {best} and {second} label it. Move one set of labels out of the dataset."
+        problems.error("ambiguous files", image, None, message)
+    return best
