@@ -7,7 +7,8 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -40,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog=f"jaxrot {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
     args = options.parse(parser, words)
-    _show_messages()
     try:
-        command.run(args)
+        with _showing_messages("jaxrot"), _showing_messages("data_pipeline"):
+            command.run(args)
         return 0
     except (InputError, OSError) as error:
         status = _report(error, 2)
@@ -89,9 +90,15 @@ class _Messages(logging.Handler):
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
-def _show_messages() -> None:
-    for package in ("jaxrot", "data_pipeline"):
-        logger = logging.getLogger(package)
-        logger.setLevel(logging.INFO)
-        logger.handlers = [_Messages()]
-        logger.propagate = False  # Libraries add handlers to the root logger, which would repeat each message.
+@contextmanager
+def _showing_messages(package: str) -> Iterator[None]:
+    logger = logging.getLogger(package)
+    before = logger.handlers, logger.propagate, logger.level
+    # Libraries add handlers to the root logger, which would repeat each message.
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate, level = before
+        logger.setLevel(level)

@@ -32,8 +32,6 @@ from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
-_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-
 
 def build_train_step(config: ConfigDict) -> TrainStep:
     """The step that a resolved config describes."""
@@ -48,9 +46,7 @@ def build_train_step(config: ConfigDict) -> TrainStep:
 
 def initial_variables(config: ConfigDict) -> dict:
     """A new run's variables, on the host: random ones, then what `train.init_from` or the backbone's weights hold."""
-    # It runs once, so optimising it would only cost time: three quarters of its compilation.
-    initialise = jax.jit(partial(init_variables, build_model(config)), compiler_options=_UNOPTIMISED)
-    variables = to_host(initialise(jax.random.key(config.seed)))
+    variables = to_host(init_variables(build_model(config), jax.random.key(config.seed)))
     with hosts.first_goes_first():  # It may download or convert the backbone's weights.
         load = finetune.load_trained if config.train.init_from else load_backbone_weights
         return load(config, variables)
