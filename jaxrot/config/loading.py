@@ -39,12 +39,17 @@ def load_config(spec: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, s
             f"{where}: {type(error).__name__}: {error}\n"
             "A config file defines get_config(variant=''), and sets only the keys listed in docs/configs.md."
         ) from error
+    apply_overrides(config, overrides)
+    return config, f"{path.stem}-{variant}" if variant else path.stem
+
+
+def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> None:
+    """Sets each `KEY=VALUE` in place, then checks the whole config."""
     for override in overrides:
         key, _, text = override.partition("=")
         section, field = _locate(config, key, f"--config.{key}")
         section[field] = _parse(text, section.get_type(field), f"--config.{override}")
     check_config(config)
-    return config, f"{path.stem}-{variant}" if variant else path.stem
 
 
 def config_from_dict(saved: Mapping[str, Any]) -> ConfigDict:

@@ -85,12 +85,17 @@ def compute_dtype(name: str) -> DTypeLike:
 
 def init_variables(model: Detector, key: jax.Array) -> Variables:
     """Fresh variables. They do not depend on the size of the images."""
-
-    def initialise(key: jax.Array) -> Variables:
-        return dict(model.init(key, jnp.zeros((1, 64, 64, 3)), jnp.full((1, 2), 64), method="detect"))
-
     # This runs once, so optimising it would cost far more than it saves.
-    return jax.jit(initialise, compiler_options={"xla_backend_optimization_level": 0})(key)
+    return jax.jit(lambda key: _initialise(model, key), compiler_options={"xla_backend_optimization_level": 0})(key)
+
+
+def variable_shapes(model: Detector) -> Variables:
+    """The variables as `jax.ShapeDtypeStruct`s. Nothing is compiled."""
+    return jax.eval_shape(lambda: _initialise(model, jax.random.key(0)))
+
+
+def _initialise(model: Detector, key: jax.Array) -> Variables:
+    return dict(model.init(key, jnp.zeros((1, 64, 64, 3)), jnp.full((1, 2), 64), method="detect"))
 
 
 def trainable_mask(config: ConfigDict, params: dict[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from jaxrot.models.pyramid import Pyramid
 from jaxrot.models.resnet import ResNet
 from jaxrot.ops.structures import Detections, Scalars, Targets
 
-_IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
-_IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
+IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
+IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
 
 
 class Detector(nn.Module):
@@ -25,7 +25,7 @@ class Detector(nn.Module):
 
     def features(self, images: jax.Array, train: bool = False) -> list[jax.Array]:
         """The pyramid's levels."""
-        return self.pyramid(self.backbone((images - _IMAGENET_MEAN) / _IMAGENET_STD, train))
+        return self.pyramid(self.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train))
 
     def losses(
         self, images: jax.Array, extents: jax.Array, targets: Targets, key: jax.Array, progress: jax.Array

@@ -1,0 +1,58 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxrot.ops.convolution import convolve
+from jaxrot.ops.max_pool import max_pool
+from jaxrot.ops.winograd import winograd_convolve
+
+
+def plain(x, kernel, stride=1):
+    padding = [(len(kernel) // 2,) * 2] * 2
+    return lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"), precision="highest"
+    )
+
+
+def assert_same_values_and_gradients(fast, reference, *inputs):
+    def with_gradients(function, *inputs):
+        y, backward = jax.vjp(function, *inputs)
+        return y, *backward(jnp.sin(jnp.arange(y.size, dtype=y.dtype)).reshape(y.shape))
+
+    run = jax.jit(with_gradients, static_argnums=0)
+    with jax.default_matmul_precision("highest"):
+        for got, wanted in zip(run(fast, *inputs), run(reference, *inputs), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=5e-5 * np.abs(wanted).max())
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "sides", "channels"),
+    [(1, 2, (7, 6), 4), (3, 2, (8, 7), 4), (7, 2, (12, 16), 3), (7, 2, (13, 16), 3), (3, 1, (48, 50), 128)],
+)
+def test_every_form_of_convolution_equals_the_direct_one(size, stride, sides, channels):
+    inputs = normal(2, *sides, channels), normal(size, size, channels, channels + 1)
+    assert_same_values_and_gradients(lambda *a: convolve(*a, stride), lambda *a: plain(*a, stride), *inputs)
+
+
+@pytest.mark.parametrize("sides", [(1, 2), (8, 4), (7, 13)])
+def test_winograd_takes_any_size(sides):
+    assert_same_values_and_gradients(winograd_convolve, plain, normal(2, *sides, 3), normal(3, 3, 3, 5))
+
+
+@pytest.mark.parametrize("sides", [(8, 6), (7, 9)])
+def test_max_pool_equals_a_window_reduction(sides):
+    def reference(x):
+        return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), [(0, 0), (1, 1), (1, 1), (0, 0)])
+
+    assert_same_values_and_gradients(max_pool, reference, normal(2, *sides, 3) - 5)
+
+
+def test_max_pool_gives_a_tie_to_the_first_cell_alone():
+    gradient = jax.jit(jax.grad(lambda x: max_pool(x).sum()))(np.ones((1, 4, 4, 1), np.float32))
+    np.testing.assert_array_equal(gradient[0, :, :, 0], [[1, 1, 0, 0], [1, 1, 0, 0], [0] * 4, [0] * 4])

@@ -1,0 +1,69 @@
+import jax
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_pipeline.batch import Batch
+from data_pipeline.tiling import PAD_COLOUR
+from jaxrot import geometry
+from jaxrot.training.augmentation import Augmentation
+
+COUNT = 64
+QUAD = np.array([[14, 12], [30, 12], [30, 18], [14, 18]], np.float32)
+run = jax.jit(lambda augmentation, seed, batch: augmentation(jax.random.key(seed), batch), static_argnums=0)
+
+
+def batch(quad=QUAD, label=0, colour=(255, 0, 0)):
+    """Copies of one coloured rectangle on black, in a 40 × 48 image that is padded to 48 × 64."""
+    image = np.full((48, 64, 3), PAD_COLOUR, np.uint8)
+    image[:40, :48] = 0
+    image[12:18, 14:30] = colour
+    one = Batch(image, np.array([40, 48]), quad[None], np.array([label]), np.array([True]), np.array(0))
+    return jax.tree.map(lambda x: np.stack([x] * COUNT), one)
+
+
+@given(st.integers(0, 1000))
+def test_boxes_stay_on_their_pixels(seed):
+    images, _, targets = jax.device_get(run(Augmentation((0.25,) * 3, rotate=0.8, zoom=0.2, shift=0.05), seed, batch()))
+    y, x = np.indices((48, 64)) + 0.5
+    for image, quad in zip(images[:8], np.asarray(geometry.box_to_quad(targets.boxes[:8, 0])), strict=True):
+        red, polygon = np.where(image[..., 1] == 0, image[..., 0] / 255, 0), shapely.Polygon(quad)
+        centre = np.average(x, weights=red), np.average(y, weights=red)
+        np.testing.assert_allclose(centre, polygon.centroid.coords[0], atol=0.1)
+        assert red[shapely.contains_xy(polygon.buffer(-1), x, y)].min() > 0.95
+        assert red.sum() == pytest.approx(polygon.area, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("flips", "axes"), [((1, 0, 0), (1,)), ((0, 1, 0), (0,)), ((0, 0, 1), (0, 1)), ((0, 0, 0), ())]
+)
+def test_flips_are_exact_and_leave_the_padding_in_place(flips, axes):
+    images, _, targets = jax.device_get(run(Augmentation(flips), 0, batch()))
+    wanted = batch().images[0]
+    wanted[:40, :48] = np.flip(wanted[:40, :48], axes).copy()
+    np.testing.assert_array_equal(images[0], wanted)
+    centre = 26 if 1 in axes else 22, 25 if 0 in axes else 15
+    np.testing.assert_allclose(targets.boxes[0, 0], [*centre, 16, 6, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize(("label", "upright"), [(1, True), (0, False)])
+def test_tiles_with_round_objects_turn_by_right_angles(label, upright):
+    _, _, targets = run(Augmentation(rotate=1.0, upright_classes=(1,)), 0, batch(label=label))
+    assert np.allclose(np.sin(2 * np.asarray(targets.boxes)[..., 4]), 0, atol=1e-4) == upright
+
+
+@pytest.mark.parametrize(
+    ("quad", "kept"),
+    [(QUAD, True), (QUAD * [1, 1 / 3], True), (QUAD * [1, 0.3], False), (QUAD * 0, False), (QUAD + 28, False)],
+)
+def test_thin_objects_and_those_off_the_image_are_left_out(quad, kept):
+    assert (np.asarray(run(Augmentation((0, 0, 0)), 0, batch(np.float32(quad)))[2].valid) == kept).all()
+
+
+def test_greying_and_channel_swaps():
+    images, _, _ = run(Augmentation(grey=0.3, swap_channels=0.7), 0, batch(colour=(200, 100, 0)))
+    seen = {tuple(pixel) for pixel in np.round(np.asarray(images)[:, 15, 20] * 2) / 2}
+    orders = {(200, 100, 0), (200, 0, 100), (100, 200, 0), (100, 0, 200), (0, 200, 100), (0, 100, 200)}
+    assert seen == orders | {(118.5, 118.5, 118.5)}
