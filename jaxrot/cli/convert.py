@@ -1,0 +1,53 @@
+"""`jaxrot convert`: an MMRotate checkpoint becomes a work directory."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from data_pipeline.errors import InputError
+from jaxrot.cli import options
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser)
+    parser.add_argument(
+        "--from",
+        dest="source",
+        type=Path,
+        required=True,
+        metavar="FILE.pth",
+        help="a checkpoint of ReDet (--config=redet), RoI Transformer (roi_transformer) or RetinaNet (retinanet)",
+    )
+    parser.add_argument("--workdir", type=Path, required=True, metavar="DIR", help="the folder to write")
+
+
+def run(args: argparse.Namespace) -> None:
+    from jaxrot.config.loading import load_config
+    from jaxrot.models.weights.files import read_weights
+    from jaxrot.workdir import Workdir
+
+    config, _ = load_config(args.config, args.overrides)
+    workdir = Workdir(args.workdir)
+    taken = (workdir.config, workdir.weights, workdir.log, workdir.metrics, workdir.report)
+    if workdir.path.is_file() or workdir.steps() or any(path.exists() for path in taken):
+        raise InputError(f"{workdir.path} already holds something that would be overwritten. Give a new --workdir.")
+    file = read_weights(args.source.expanduser())
+
+    from jaxrot.models.weights.mmrotate import import_detector
+    from jaxrot.training.checkpoints import save_variables
+
+    config, variables = import_detector(config, file, [override.partition("=")[0] for override in args.overrides])
+    with workdir.lock():
+        save_variables(workdir, variables)
+        workdir.write_config(config)  # last: a folder with a config is a whole one
+    data = config.data
+    logger.info(
+        "Wrote %s, with the classes %s. Images are %s %d × %d pixels.\n"
+        "Which scenes these weights have seen is unknown: MMRotate's own configs train on the validation split too.",
+        workdir.path,
+        ", ".join(data.classes),
+        "resized to fit" if data.fit else "cut into tiles of",
+        *data.tile[::-1],
+    )
