@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     workdir, config = Workdir(args.workdir), read_config(args.workdir, args.overrides)
     data, split = args.data or Path("data", config.data.name), args.split or config.data.eval_split
     out = args.out or workdir.path
-    if not data.is_dir():
+    if not data.exists():
         raise InputError(f"There is no dataset at {data}. Name its folder with --data=DIR.")
     trained.check_out(out, data)
     options.connect_hosts(args)

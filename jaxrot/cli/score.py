@@ -8,7 +8,9 @@ from jaxrot.evaluation.protocols import PROTOCOLS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--labels", type=Path, required=True, metavar="DIR", help="DOTA label files, one per image")
+    parser.add_argument(
+        "--labels", type=Path, required=True, metavar="DIR", help="DOTA text or XML labels, one per image"
+    )
     parser.add_argument(
         "--detections", type=Path, required=True, metavar="DIR", help="Task1_CLASS.txt or Task2_CLASS.txt files"
     )

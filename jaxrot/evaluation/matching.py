@@ -7,6 +7,7 @@ import numpy as np
 
 from data_pipeline.labels.objects import Objects
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, Protocol
+from jaxrot.evaluation.ties import settle_ties
 from jaxrot.inference.overlap import neighbours, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
 
@@ -67,6 +68,7 @@ def match(
         start, truth_start = end, truth_end
     detection, truth = np.concatenate(pairs, axis=1)
     iou = paired_iou(shapes[detection], truth_shapes[truth], IOU_THRESHOLDS[0])
+    iou = settle_ties(iou, truth_quads[truth], quads[detection], as_devkit=protocol.strict and not horizontal)
 
     ranking = np.argsort(-pooled.scores, kind="stable")
     detection = np.argsort(ranking)[detection]

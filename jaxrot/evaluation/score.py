@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from data_pipeline.errors import InputError
-from data_pipeline.labels.dota import DOTA_CLASSES, read_dota
+from data_pipeline.labels.dota import DOTA_CLASSES
+from data_pipeline.labels.formats import read_labels
 from data_pipeline.labels.objects import Objects, class_key
+from data_pipeline.problems import Problems
+from data_pipeline.scene import Scene
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import find_protocol
@@ -16,7 +19,7 @@ LISTED = 8  # names in one warning
 
 
 def score_files(labels: Path, detections: Path, protocol: str = "dota-v1.0") -> dict[str, Any]:
-    """What metrics.json holds, for DOTA label files and Task 1 or Task 2 result files."""
+    """What metrics.json holds, for DOTA text or XML label files and Task 1 or Task 2 result files."""
     rules = find_protocol(protocol)
     truths = _read_labels(labels)
     labelled = list(dict.fromkeys(name for objects in truths.values() for name in objects.names))
@@ -45,17 +48,19 @@ def list_names(names: list[str]) -> str:
 def _read_labels(folder: Path) -> dict[str, Objects]:
     """Each scene's objects, with one spelling for each class."""
     folder = folder / "labelTxt" if (folder / "labelTxt").is_dir() else folder
-    paths = sorted(p for p in folder.glob("*") if p.suffix.lower() == ".txt" and not p.name.startswith("."))
+    paths = [path for path in sorted(folder.glob("*")) if path.suffix.lower() in (".txt", ".xml")]
+    paths = [path for path in paths if not path.name.startswith(".")]
     if not paths:
-        raise InputError(f"{folder} holds no .txt label file. Give --labels a folder of DOTA labels, one per image.")
+        raise InputError(f"{folder} holds no label file. Give --labels a folder of DOTA .txt or .xml files.")
     spellings = {class_key(name): name for name in DOTA_CLASSES["dota-v2.0"]}
-    truths = {}
+    truths, problems = {}, Problems()
     for path in paths:
         if path.stem in truths:
             raise InputError(f"{path} is a second label file for the image {path.stem!r}. Remove one.")
-        objects = read_dota(path)
+        objects = read_labels(Scene(path.stem, path, 0, 0, None, path), problems, yolo_names={})  # needs no image
         spelled = {name: spellings.setdefault(class_key(name), name) for name in dict.fromkeys(objects.names)}
         truths[path.stem] = replace(objects, names=tuple(spelled[name] for name in objects.names))
+    problems.raise_errors()
     return truths
 
 

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.config.checks import check_config
-from jaxrot.config.loading import _locate, _parse
+from jaxrot.config.loading import apply_overrides
 from jaxrot.workdir import Workdir
 
 if TYPE_CHECKING:
@@ -61,11 +60,7 @@ def read_config(workdir: str | os.PathLike, overrides: Sequence[str] = ()) -> Co
     for key in (override.partition("=")[0] for override in overrides):
         if not key.startswith("predict.") and key not in ADJUSTABLE:
             raise InputError(f"{key} cannot be set for a trained model. These can: predict.*, {', '.join(ADJUSTABLE)}.")
-    for override in overrides:
-        key, _, text = override.partition("=")
-        section, field = _locate(config, key, f"--config.{key}")
-        section[field] = _parse(text, section.get_type(field), f"--config.{override}")
-    check_config(config)
+    apply_overrides(config, overrides)
     return config
 
 
