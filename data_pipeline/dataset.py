@@ -1,7 +1,7 @@
 """Opens a dataset folder: its splits, scenes, classes and protocol, all checked."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from data_pipeline.checks import check_boxes, check_splits
 from data_pipeline.classes import infer_classes, spell_as
 from data_pipeline.errors import InputError
 from data_pipeline.holdout import hold_out
-from data_pipeline.labels.formats import GEOJSON_SUFFIXES, is_dota_folder, read_labels
+from data_pipeline.labels.formats import GEOJSON_SUFFIXES, check_shared_layer, is_dota_folder, read_labels
 from data_pipeline.labels.objects import NO_OBJECTS, class_key
 from data_pipeline.layouts import UNSPLIT, Layout, find_layout
 from data_pipeline.parallel import map_in_threads
@@ -64,6 +64,8 @@ def survey_dataset(
     if problems.found and not others:
         problems.raise_errors()  # now, and not after every image has been decoded
     read = {name: _read_split(root, layout, name, problems) for name in needed}
+    if set(needed) >= set(layout.splits):
+        _check_shared_layers([scene for scenes in read.values() for scene in scenes], problems)
 
     inferred, protocol = infer_classes([scene for scenes in read.values() for scene in scenes])
     classes = tuple(classes or dict.fromkeys(layout.yolo_names.values()) or inferred)
@@ -137,6 +139,16 @@ def _read_split(root: Path, layout: Layout, split: str, problems: Problems) -> l
         if facts:
             scenes.append(scene)
     return scenes
+
+
+def _check_shared_layers(scenes: Sequence[Scene], problems: Problems) -> None:
+    images = defaultdict(list)
+    for scene in scenes:
+        if scene.label_file and scene.label_file.suffix.lower() in GEOJSON_SUFFIXES:
+            images[scene.label_file].append(scene.image)
+    for layer, covered in images.items():
+        if len(covered) > 1:
+            check_shared_layer(layer, covered, problems)
 
 
 def _check_image(image: Path, problems: Problems) -> ImageFacts | None:

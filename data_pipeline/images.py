@@ -39,6 +39,7 @@ _PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
     "JPEG": JpegImagePlugin.JpegImageFile,
     "BMP": BmpImagePlugin.BmpImageFile,
 }
+_CLASSIC_TIFF = (b"II*\0", b"MM\0*")  # as cameras and scanners write it; BigTIFF comes from GIS programs
 _PNG_DEPTH_OFFSET = 24
 _WHOLE_PIXELS = 2**26  # a larger picture is read by window
 _SAMPLED_FILES = 64  # for a stretch
@@ -59,7 +60,7 @@ def open_image(source: str | Path | np.ndarray, radiometry: Radiometry = _DEFAUL
             with _PILLOW_READERS[_read_format(path)[0]](path) as file:
                 pixels = _decode(file)
                 return Picture(_upright(pixels, _orientation(file.getexif())), radiometry, str(path))
-    if orientation == 1 or raster.georeference:
+    if orientation == 1:
         return raster
     with raster:
         pixels, has_data = raster.read(0, 0, raster.width, raster.height)
@@ -148,9 +149,11 @@ def _open_raster(path: Path, radiometry: Radiometry) -> tuple["Raster | None", i
             exif.load(file.info.get("exif", b""))
     from data_pipeline.rasters import Raster
 
-    if name != "GTiff":
-        return Raster(path, name, radiometry), _orientation(exif)
     raster = Raster(path, name, radiometry)
+    if raster.georeference:  # which says where each stored pixel lies
+        return raster, 1
+    if not start.startswith(_CLASSIC_TIFF):
+        return raster, _orientation(exif)
     with path.open("rb") as tiff:
         exif.load_from_fp(tiff)
         return raster, _orientation(exif)

@@ -1,7 +1,7 @@
 """Batches from the tile store: tf.data reads, decodes, pads and prefetches the tiles that `BatchOrder` names."""
 
-import atexit
 import os
+import weakref
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -44,13 +44,12 @@ def batches(
 def _iterate(pipeline: Any) -> Generator[Batch, None, None]:
     # tf.data's threads call into Python, so they must be stopped before the interpreter is.
     running = [pipeline.as_numpy_iterator()]
-    atexit.register(running.clear)
+    stop = weakref.finalize(pipeline, running.clear)  # also called at exit
     try:
         while running:
             yield Batch(*next(running[0]))
     finally:
-        atexit.unregister(running.clear)
-        running.clear()
+        stop()
 
 
 def _import_tensorflow() -> Any:

@@ -19,7 +19,8 @@ from data_pipeline.tiling import TileSpec
 
 logger = logging.getLogger(__name__)
 
-_FORMAT = 2  # raise it when the same inputs would give other records
+_MANIFEST = "sizes.txt"
+_FORMAT = 3  # raise it when the same inputs would give other records
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +51,29 @@ def build_store(
         logger.info("Waiting for another process that is making the same tiles")
         lock.acquire()
     try:
-        if not path.exists():
+        if not _is_whole(path):
             logger.info("Cutting %s scenes into %s tiles in %s", f"{len(scenes):,}", f"{len(tiles):,}", path)
             partial = path.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)  # left by a process that was killed
+            for stale in (path, partial):  # damaged by a cache cleaner, or left by a process that was killed
+                shutil.rmtree(stale, ignore_errors=True)
             try:
                 write_records(tiles, radiometry, partial)
+                (partial / _MANIFEST).write_text(_list_sizes(partial))
                 partial.rename(path)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     finally:
         lock.release()
     return TileStore(tiles.tiles, spec, path, open_records(tiles, radiometry, path))
+
+
+def _list_sizes(folder: Path) -> str:
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _MANIFEST)
+    return "".join(f"{path.stat().st_size} {path.relative_to(folder)}\n" for path in files)
+
+
+def _is_whole(folder: Path) -> bool:
+    return (folder / _MANIFEST).exists() and (folder / _MANIFEST).read_text() == _list_sizes(folder)
 
 
 def _key(tiles: TileSet, radiometry: Radiometry) -> str:

@@ -1,10 +1,10 @@
 """Picks the reader for a label file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from data_pipeline.images import ANY_VALUES, open_image
+from data_pipeline.images import ANY_VALUES, Image, open_image
 from data_pipeline.labels.dota import parse_dota
 from data_pipeline.labels.objects import LabelFile, Objects
 from data_pipeline.labels.xml import parse_xml
@@ -57,3 +57,17 @@ def read_labels(scene: Scene, problems: Problems, yolo_names: Mapping[int, str],
         else:
             parse_dota(file)
     return file.objects()
+
+
+def check_shared_layer(path: Path, images: Sequence[Path], problems: Problems) -> None:
+    """Reports the objects of a GeoJSON file that lie on none of the `images` that it labels."""
+    from data_pipeline.labels.geojson import report_strays
+
+    def opened() -> Iterator[Image]:
+        for image_path in images:
+            with open_image(image_path, ANY_VALUES) as image:
+                yield image
+
+    file = LabelFile(path, problems)
+    with file.reading():
+        report_strays(file, opened())

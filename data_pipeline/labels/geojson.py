@@ -4,6 +4,7 @@ import bisect
 import functools
 import json
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class _Layer(NamedTuple):
 
     crs: CRS | None
     points: np.ndarray  # [P, 2]: the outer rings, end to end, each without its closing point
-    ends: np.ndarray  # [N]: where each ring ends in `points`
+    bounds: np.ndarray  # [N + 1]: where each ring starts in `points`, and where the last ends
     objects: list[tuple[int, str, bool]]  # [N]: line, class, difficult
     faults: list[tuple[int, str]]
 
@@ -40,8 +41,6 @@ def parse_geojson(file: LabelFile, image: Image, shared: bool) -> None:
 
     A `shared` file covers several images, and gives each the objects that touch it.
     """
-    if image.georeference is None:
-        raise BadLabel(f"{image.name} has no georeference to place these labels by. Save it as a GeoTIFF.")
     with rasterio.Env():
         layer = _parse_layer(file.read_text())
         for line, message in layer.faults:
@@ -49,19 +48,36 @@ def parse_geojson(file: LabelFile, image: Image, shared: bool) -> None:
         if not layer.objects:
             return
         pixels = _to_pixels(layer, image)
-    starts = np.concatenate([[0], layer.ends[:-1]])
-    lows, highs = np.minimum.reduceat(pixels, starts), np.maximum.reduceat(pixels, starts)
-    touching = (highs > 0).all(axis=1) & (lows < (image.width, image.height)).all(axis=1)
+    touching = _touching(layer, pixels, image)
     if not (shared or touching.any()):
         raise BadLabel(f"no polygon lies on {image.name}. Check the file's CRS, and that longitude comes first.")
     for index in np.flatnonzero(touching | (not shared)):
         line, name, difficult = layer.objects[index]
         with file.entry(line):
-            file.add(_to_quad(pixels[starts[index] : layer.ends[index]]).ravel().tolist(), name, difficult)
+            file.add(_to_quad(pixels[layer.bounds[index] : layer.bounds[index + 1]]).ravel().tolist(), name, difficult)
+
+
+def report_strays(file: LabelFile, images: Iterable[Image]) -> None:
+    """Warns of the objects of a shared file that lie on none of its images."""
+    with rasterio.Env():
+        layer = _parse_layer(file.read_text())
+        placed = np.zeros(len(layer.objects), bool)
+        for image in images if layer.objects else ():
+            placed |= _touching(layer, _to_pixels(layer, image), image)
+    for index in np.flatnonzero(~placed):
+        message = "the polygon lies on none of the images, so it is not used. Add its image, or check the file's CRS."
+        file.problems.warning("box off every image", file.path, layer.objects[index][0], message)
+
+
+def _touching(layer: _Layer, pixels: np.ndarray, image: Image) -> np.ndarray:
+    """[N] bool: whose upright envelope meets the image."""
+    lows, highs = (extreme.reduceat(pixels, layer.bounds[:-1]) for extreme in (np.minimum, np.maximum))
+    return (highs > 0).all(axis=1) & (lows < (image.width, image.height)).all(axis=1)
 
 
 def _to_pixels(layer: _Layer, image: Image) -> np.ndarray:
-    assert image.georeference is not None
+    if image.georeference is None:
+        raise BadLabel(f"{image.name} has no georeference to place these labels by. Save it as a GeoTIFF.")
     transform, crs = image.georeference
     # A file without a `crs` member is in longitude and latitude, unless its numbers cannot be.
     source = layer.crs or (CRS.from_epsg(4326) if (np.abs(layer.points) <= (360, 90)).all() else crs)
@@ -86,7 +102,7 @@ def _to_quad(ring: np.ndarray) -> np.ndarray:
 @functools.lru_cache(maxsize=1)  # a shared file is asked for once per image
 def _parse_layer(text: str) -> _Layer:
     try:
-        document = json.loads(text)
+        document = json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         message = f"this is not valid JSON ({getattr(error, 'msg', error)}). Mend it, or export it again."
         raise BadLabel(message, getattr(error, "lineno", None)) from None
@@ -117,7 +133,7 @@ def _parse_layer(text: str) -> _Layer:
         except BadLabel as error:
             faults.append((line, f"feature {number} {error}"))
     points = np.concatenate([np.zeros((0, 2)), *rings])
-    return _Layer(_parse_crs(_member(document, "crs")), points, np.cumsum(list(map(len, rings))), objects, faults)
+    return _Layer(_parse_crs(_member(document, "crs")), points, np.cumsum([0, *map(len, rings)]), objects, faults)
 
 
 def _lower_keys(value: Any) -> dict[str, Any]:
