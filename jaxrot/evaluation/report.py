@@ -38,9 +38,7 @@ def write_report(
         figure=format_figure,
         colour=class_colour,
         overview=_overview(metrics),
-        curves=[
-            _class_curve(metrics, name, k) for k, name in enumerate(classes) if metrics["per_class"][name]["objects"]
-        ],
+        curves=[_class_curve(metrics, name) for name in metrics["precision_by_recall"]],
         matrix=fold_matrix(np.array(metrics["confusion"]["counts"]), classes),
         training=_training_charts(log),
         pictures=[(caption, data_uri(picture)) for caption, picture in pictures],
@@ -68,8 +66,8 @@ def _overview(metrics: dict[str, Any]) -> list[Markup]:
     ]
 
 
-def _class_curve(metrics: dict[str, Any], name: str, label: int) -> Markup:
-    curve = Series(name, CURVE_RECALLS, metrics["precision_by_recall"][name], class_colour(label))
+def _class_curve(metrics: dict[str, Any], name: str) -> Markup:
+    curve = Series(name, CURVE_RECALLS, metrics["precision_by_recall"][name])
     title = f"{name} ({metrics['per_class'][name]['ap50']:.3f})"
     return line_chart([curve], title, "recall", "precision", y_limits=(0, 1), size=(210, 150))
 
