@@ -96,15 +96,20 @@ def _open_outwards(windows: np.ndarray) -> np.ndarray:
 
 def _same_objects(shapes: np.ndarray, windows: np.ndarray, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pairs ([P], [P]) of a `cut` box and a box from another window that agree where both windows see."""
-    piece, other = neighbours(shapes[cut], shapes)
-    piece = np.flatnonzero(cut)[piece]
-    common = _intersect(windows[piece], windows[other])
-    rows = (windows[piece] != windows[other]).any(1) & (common[:, 2:] > common[:, :2]).all(1)
-    rows[rows] = shapely.intersects(shapes[piece[rows]], shapes[other[rows]])
-    piece, other, strips = piece[rows], other[rows], shapely.box(*common[rows].T)
-    clipped = shapely.intersection(shapes[piece], strips), shapely.intersection(shapes[other], strips)
-    agree = paired_iou(*clipped, SAME_OBJECT_IOU) > SAME_OBJECT_IOU
-    return piece[agree], other[agree]
+    pieces = np.flatnonzero(cut)
+
+    def agree(i: np.ndarray, other: np.ndarray) -> np.ndarray:
+        piece = pieces[i]
+        common = _intersect(windows[piece], windows[other])
+        rows = (windows[piece] != windows[other]).any(1) & (common[:, 2:] > common[:, :2]).all(1)
+        rows[rows] = shapely.intersects(shapes[piece[rows]], shapes[other[rows]])
+        strips = shapely.box(*common[rows].T)
+        seen, seen_by_other = (shapely.intersection(shapes[side[rows]], strips) for side in (piece, other))
+        rows[rows] = paired_iou(seen, seen_by_other, SAME_OBJECT_IOU) > SAME_OBJECT_IOU
+        return rows
+
+    i, other = neighbours(shapes[pieces], shapes, agree)
+    return pieces[i], other
 
 
 def _overhang(rects: np.ndarray, windows: np.ndarray) -> np.ndarray:

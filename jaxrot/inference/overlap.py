@@ -1,7 +1,11 @@
 """Which of a scene's quadrilaterals overlap, in time that follows their number and not its square."""
 
+from collections.abc import Callable
+
 import numpy as np
 import shapely
+
+QUERIES_AT_ONCE = 8192
 
 
 def polygons(quads: np.ndarray) -> np.ndarray:
@@ -14,10 +18,18 @@ def polygons(quads: np.ndarray) -> np.ndarray:
     return shapes
 
 
-def neighbours(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The index pairs ([P], [P]) of the geometries in `a` and `b` whose horizontal bounds meet."""
-    i, j = shapely.STRtree(b).query(a)
-    return i, j
+def neighbours(
+    a: np.ndarray, b: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+) -> np.ndarray:
+    """The index pairs [2, P] of the geometries in `a` and `b` whose horizontal bounds meet, by rising first index.
+
+    `test(i, j)` keeps some of them. It sees a part at a time, so that memory follows the pairs kept.
+    """
+    tree, parts = shapely.STRtree(b), [np.zeros((2, 0), int)]
+    for start in range(0, len(a), QUERIES_AT_ONCE):
+        pairs = tree.query(a[start : start + QUERIES_AT_ONCE]) + np.array([[start], [0]])
+        parts.append(pairs[:, test(*pairs)] if test else pairs)
+    return np.concatenate(parts, axis=1)
 
 
 def paired_iou(a: np.ndarray, b: np.ndarray, floor: float = 0.0) -> np.ndarray:
@@ -39,11 +51,14 @@ def greedy_groups(quads: np.ndarray, threshold: float) -> np.ndarray:
     Returns [N]: for each quad the kept one that suppresses it at IoU > threshold, which is itself if it is kept.
     """
     shapes = polygons(quads)
-    i, j = neighbours(shapes, shapes)
-    i, j = i[i < j], j[i < j]
-    close = paired_iou(shapes[i], shapes[j], threshold) > threshold
+
+    def suppresses(i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        rows = i < j
+        rows[rows] = paired_iou(shapes[i[rows]], shapes[j[rows]], threshold) > threshold
+        return rows
+
     leaders = list(range(len(quads)))
-    for better, worse in sorted(zip(i[close].tolist(), j[close].tolist(), strict=True)):
+    for better, worse in zip(*neighbours(shapes, shapes, suppresses).tolist(), strict=True):
         if leaders[better] == better and leaders[worse] == worse:
             leaders[worse] = better
     return np.array(leaders, int)
