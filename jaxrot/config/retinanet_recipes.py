@@ -51,13 +51,12 @@ def hrsc2016(config: ConfigDict) -> None:
 def shrink(config: ConfigDict, variant: str) -> None:
     """The head's part of `:demo` and `:cpu`: few anchors, every object rescued, and short towers with norms."""
     head = config.model.retinanet
-    head.update(depth=2, norm_groups=8, candidates=1000, scales=(0.55, 0.8), angles=(-90.0, -60.0, -30.0))
+    head.update(depth=2, norm_groups=8, candidates=2000, scales=(0.55, 0.8), angles=(-90.0, -60.0, -30.0))
     head.update(positive_iou=0.4, negative_iou=0.3, rescue=True, project=True)
-    config.predict.update(nms=0.1, merge_nms=0.1, merge_nms_by_class=())
+    config.predict.update(nms=0.1, merge_nms=0.1, merge_nms_by_class=(), candidates=4000)
     config.loss.gates.scale = 0.25  # objects have far fewer pixels here than in the paper's inputs
     if variant == "demo":
-        head.update(levels=2, candidates=500)
-        config.predict.candidates = 1000
+        head.levels = 2
         config.train.steps = 1500
     elif config.data.fit:
         _slender_ships(config)

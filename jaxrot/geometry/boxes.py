@@ -33,8 +33,7 @@ def wrap_angle(angle: Values, low: float = -QUARTER_TURN, period: float = math.p
     """`angle` moved by whole periods into [low, low + period)."""
     angle = as_floats(angle)
     wrapped = angle - period * jnp.floor((angle - low) / period)
-    wrapped = jnp.where(wrapped < low, wrapped + period, wrapped)  # rounding can overshoot either end
-    wrapped = jnp.where(wrapped >= low + period, wrapped - period, wrapped)
+    wrapped = jnp.where((wrapped < low) | (wrapped >= low + period), low, wrapped)  # rounding can overshoot either end
     return jnp.where((angle >= low) & (angle < low + period), angle, wrapped)
 
 
