@@ -18,7 +18,7 @@ from data_pipeline.store import build_store
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, init_variables, trainable_mask
-from jaxrot.models.weights.backbone import load_backbone_weights
+from jaxrot.models.weights.backbone import load_backbone_weights, prepare_backbone
 from jaxrot.training import finetune, hosts
 from jaxrot.training.augmentation import Augmentation
 from jaxrot.training.devices import check_batch_size, enable_compilation_cache, to_host
@@ -47,9 +47,8 @@ def build_train_step(config: ConfigDict) -> TrainStep:
 def initial_variables(config: ConfigDict) -> dict:
     """A new run's variables, on the host: random ones, then what `train.init_from` or the backbone's weights hold."""
     variables = to_host(init_variables(build_model(config), jax.random.key(config.seed)))
-    with hosts.first_goes_first():  # It may download or convert the backbone's weights.
-        load = finetune.load_trained if config.train.init_from else load_backbone_weights
-        return load(config, variables)
+    load = finetune.load_trained if config.train.init_from else load_backbone_weights
+    return load(config, variables)
 
 
 @dataclass(frozen=True)
@@ -115,10 +114,17 @@ def open_experiment(
             dataset = open_dataset(data, splits, config.data.classes)
             if hosts.is_first():
                 stack.enter_context(workdir.lock())
-        if config.train.init_from:
-            # Once the run has a checkpoint, it no longer needs the folder that it started from.
-            source = workdir if workdir.steps() else Workdir(config.train.init_from)
-            config = finetune.inherit(config, source.read_config(), chosen)
+            trained = _trained_config(config, workdir)
+            config = prepare_backbone(config, trained)
+        if config.train.init_from and trained is not None:
+            config = finetune.inherit(config, trained, chosen)
         config = resolve_config(config, dataset)
         check_same_run(workdir, config)
         yield Experiment(config, dataset, workdir)
+
+
+def _trained_config(config: ConfigDict, workdir: Workdir) -> ConfigDict | None:
+    """The config of the weights that the run goes on from. With a checkpoint of its own, it needs no other file."""
+    if workdir.steps():
+        return workdir.read_config()
+    return Workdir(config.train.init_from).read_config() if config.train.init_from else None

@@ -9,18 +9,13 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.models.build import build_model, init_variables
+from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.training.checkpoints import restore_variables
 from jaxrot.training.resume import differences
 from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
-# Settings that trained weights rely on, although their shapes may not show it.
-_NEEDED = {
-    "two_stage": ("model.rpn.scales", "model.rpn.ratios", "model.roi.mmcv_offset", "model.roi.mmcv_blend"),
-    "retinanet": tuple(f"model.retinanet.{name}" for name in ("anchors", "scales", "ratios", "angles")),
-}
 # Settings that would otherwise follow from the ImageNet weights, which such a run does not read.
 _FROZEN = ("model.backbone.frozen_stages", "model.backbone.frozen_statistics")
 _ARCHITECTURE = ("model.backbone.steerable", "model.backbone.depth", "model.backbone.width")
@@ -30,13 +25,24 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
     """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
     config = copy.deepcopy(config)
     keys = [key for key in _FROZEN if config[key] is None]
-    keys += _ARCHITECTURE if config.model.backbone.follow_weights else ()
-    keys += _NEEDED[config.model.kind] if source.model.kind == config.model.kind else ()
+    keys += _needed(source) if source.model.kind == config.model.kind else ()
     kept = {key: source[key] for key in keys if key not in chosen and config[key] != source[key]}
     config.update_from_flattened_dict({**kept, "model.backbone.weights": "none"})
     if kept:
         logger.info("Kept from the trained weights: %s.", ", ".join(f"{key}={value}" for key, value in kept.items()))
     return config
+
+
+def _needed(source: ConfigDict) -> list[str]:
+    """The settings that trained weights rely on without their shapes showing it: anchors, pooling and box coding."""
+    if source.model.kind == "retinanet":
+        return [f"model.retinanet.{name}" for name in ("anchors", "scales", "ratios", "angles", "project")]
+    stages = range(1, source.model.roi.stages + 1)
+    return [
+        *(f"model.rpn.{name}" for name in ("scales", "ratios")),
+        *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
+        *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit", "project")),
+    ]
 
 
 def load_trained(config: ConfigDict, variables: dict) -> dict:
@@ -74,7 +80,7 @@ def _class_layers(config: ConfigDict, variables: dict) -> set[str]:
     """The layers with outputs per class: those whose shapes change when a class is added."""
     wider = copy.deepcopy(config)
     wider.data.classes = (*config.data.classes, "one more")
-    shapes = flatten_dict(jax.eval_shape(lambda: init_variables(build_model(wider), jax.random.key(0))))
+    shapes = flatten_dict(variable_shapes(build_model(wider)))
     return {_layer(path) for path, value in flatten_dict(variables).items() if shapes[path].shape != value.shape}
 
 

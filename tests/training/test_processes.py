@@ -17,7 +17,7 @@ def succeeded(*results):
     return results[0].stderr
 
 
-def test_a_run_killed_twice_ends_bit_identical(words, workdir, unbroken):
+def test_a_run_killed_twice_ends_bit_identical(words, train, workdir, unbroken):
     first = launch(words(workdir), stand_in=True, MISHAPS="SIGKILL@8")
     assert first.returncode == -signal.SIGKILL, first.stderr
     assert workdir.steps() == [4] and workdir.read_log()[-1]["step"] > 4
@@ -26,7 +26,7 @@ def test_a_run_killed_twice_ends_bit_identical(words, workdir, unbroken):
     assert in_save.returncode == -signal.SIGKILL, in_save.stderr
     assert workdir.steps() == [4] and (workdir.checkpoints / ".partial/params").is_dir()
 
-    assert "Resuming from step 4" in succeeded(launch(words(workdir), stand_in=True))
+    assert "Resuming from step 4" in succeeded(train(workdir))
     assert_same_run(workdir, unbroken)
     assert sorted(path.name for path in workdir.checkpoints.iterdir()) == ["12", "4", "8"]
 

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from data_pipeline.errors import InputError
+from jaxrot.models.layers import Kit
+from jaxrot.models.resnet import ResNet
 from jaxrot.training.devices import check_batch_size, data_mesh, replicate, to_host
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.step import Clock, TrainStep
@@ -70,3 +72,16 @@ def test_running_statistics_move_once_per_micro_batch():
 def test_a_batch_that_does_not_divide_is_refused_with_the_nearest_that_do(size, accumulate, devices, advice):
     with pytest.raises(InputError, match=advice):
         check_batch_size(size, accumulate, devices)
+
+
+def test_rematerialisation_keeps_the_variables_and_stores_less_for_the_backward_pass():
+    def shapes(remat):
+        backbone, images = ResNet(Kit(False, np.float32), 18, 8, remat=remat), np.zeros((2, 256, 256, 3), np.float32)
+        variables = jax.eval_shape(backbone.init, jax.random.key(0), images)
+        forward = partial(backbone.apply, x=images, train=True, mutable=["batch_stats"])
+        stored = jax.eval_shape(lambda variables: jax.vjp(forward, variables)[1], variables)
+        return variables, sum(value.size for value in jax.tree.leaves(stored))
+
+    (plain, stored_plain), (remat, stored_remat) = shapes(False), shapes(True)
+    assert remat == plain
+    assert stored_remat < 0.6 * stored_plain
