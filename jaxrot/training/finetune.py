@@ -4,7 +4,6 @@ import copy
 import logging
 from collections.abc import Collection
 
-import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
@@ -41,7 +40,7 @@ def _needed(source: ConfigDict) -> list[str]:
     return [
         *(f"model.rpn.{name}" for name in ("scales", "ratios")),
         *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
-        *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit", "project")),
+        *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit")),
     ]
 
 
