@@ -51,7 +51,7 @@ def compute_metrics(matches: Matches, classes: Sequence[str]) -> dict[str, Any]:
             curves[name] = best_precision(*rankings[0], CURVE_RECALLS).round(4).tolist()
 
     scored = [figures for figures in per_class.values() if figures["objects"]]
-    means = [
+    means: list[list[float]] = [
         np.mean([figures[key] for figures in scored], axis=0).tolist() if scored else []
         for key in ("ap_by_iou", "ap_by_iou_all_point")
     ]

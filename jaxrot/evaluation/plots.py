@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from jaxrot.evaluation.page import render
 
 INK = "#2563c9"
-MARGINS = (46, 10, 14, 38)  # left, top, right, bottom
+MARGINS = (50, 10, 22, 38)  # left, top, right, bottom
 
 
 class Series(NamedTuple):

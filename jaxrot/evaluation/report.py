@@ -3,14 +3,13 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
-from PIL import Image
 
 from jaxrot.evaluation.metrics import CURVE_RECALLS
-from jaxrot.evaluation.page import data_uri, write_page
+from jaxrot.evaluation.page import write_page
 from jaxrot.evaluation.plots import INK, Series, line_chart
 from jaxrot.evaluation.table import COLUMNS, describe_run, format_figure
 from jaxrot.inference.drawing import READABLE_SCORE, class_colour
@@ -21,10 +20,18 @@ LOSS_TERMS = ("class", "box")  # the endings of their names in the log
 ORANGE = "#e8710a"
 
 
+class Picture(NamedTuple):
+    """A scene with its detections drawn."""
+
+    caption: str
+    source: str  # a data URI
+    legend: list[tuple[str, str]]  # (text, colour)
+
+
 def write_report(
-    out: Path, metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Sequence[tuple[str, Image.Image]] = ()
+    out: Path, metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Sequence[Picture] = ()
 ) -> None:
-    """Writes both files into `out`. `log` holds the lines of train.jsonl, and `pictures` have captions."""
+    """Writes both files into `out`. `log` holds the lines of train.jsonl."""
     out.mkdir(parents=True, exist_ok=True)
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n", encoding="utf-8")
     classes = list(metrics["per_class"])
@@ -41,7 +48,7 @@ def write_report(
         curves=[_class_curve(metrics, name) for name in metrics["precision_by_recall"]],
         matrix=fold_matrix(np.array(metrics["confusion"]["counts"]), classes),
         training=_training_charts(log),
-        pictures=[(caption, data_uri(picture)) for caption, picture in pictures],
+        pictures=pictures,
         picture_score=READABLE_SCORE,
     )
 
@@ -101,4 +108,4 @@ def _logged(log: Sequence[dict], key: str, colour: str) -> Series:
     points = np.array([(line["step"], line[key]) for line in log if line.get(key) is not None], float).reshape(-1, 2)
     if len(points) > CURVE_POINTS:
         points = np.array([chunk.mean(0) for chunk in np.array_split(points, CURVE_POINTS)])
-    return Series(key, *points.T, colour)
+    return Series(key, points[:, 0], points[:, 1], colour)

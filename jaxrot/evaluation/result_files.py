@@ -18,7 +18,7 @@ from jaxrot.inference.predictions import Predictions, concatenate, rect_corners
 MAX_FILE_BYTES = 2**30
 FORMS = {1: "image score x1 y1 x2 y2 x3 y3 x4 y4", 2: "image score xmin ymin xmax ymax"}
 _FILE_NAME = re.compile(r"task([12])_(.+)\.txt", re.IGNORECASE | re.DOTALL)
-_NUMBER = re.compile(r"(?<![^\s,;\"])[-+]?\d*[.,]?\d+(?![^\s,;\"])")
+_NUMBER = re.compile(r"(?<![\w.])-?\d*\.?\d+")
 _TILE_NAME = re.compile(r".+__[\d.]+__\d+___\d+")
 
 
@@ -61,8 +61,8 @@ def _read_rows(path: Path, task: int) -> tuple[list[int], list[str], np.ndarray]
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from error
+        where = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{where}: this is not UTF-8 text. Save it as UTF-8.") from error
 
     count = len(FORMS[task].split()) - 1
     numbers: list[int] = []
@@ -77,13 +77,11 @@ def _read_rows(path: Path, task: int) -> tuple[list[int], list[str], np.ndarray]
             numbers.append(number)
             images.append(image)
             rows.append(row)
-        elif image and not (image[0] == "#" or (not rows and len(_NUMBER.findall(line)) < 3)):  # a comment or a heading
+        elif image and image[0] != "#" and (rows or not _is_heading(line, count)):
             raise InputError(
                 f"{path}:{number}: cannot read {line[:100]!r}. Write `{FORMS[task]}`: finite numbers with a point for "
                 "decimals, separated by spaces."
             )
-    if not rows and (text := next((line for line in lines if re.search(r"\d\.\d", line) and line[0] != "#"), None)):
-        raise InputError(f"{path}:{lines.index(text) + 1}: cannot read {text[:100]!r}. Write `{FORMS[task]}`.")
 
     values = np.array(rows, float).reshape(-1, count)
     faults = {
@@ -95,6 +93,12 @@ def _read_rows(path: Path, task: int) -> tuple[list[int], list[str], np.ndarray]
         if bad.any():
             raise InputError(f"{path}:{numbers[bad.argmax()]}: {fault}. Write `{FORMS[task]}`, in pixels.")
     return numbers, images, values
+
+
+def _is_heading(line: str, count: int) -> bool:
+    """Whether a line is a title or column names, and not what is left of a detection with `count` numbers."""
+    numbers = _NUMBER.findall(line)
+    return len(numbers) <= count // 2 and not any("." in number for number in numbers)
 
 
 class _SceneFinder:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from data_pipeline.dataset import Dataset, Scene, fingerprint
@@ -16,13 +15,14 @@ from jaxrot.config.tiles import radiometry
 from jaxrot.evaluation.hosts import gather, own_share
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
+from jaxrot.evaluation.page import data_uri
 from jaxrot.evaluation.protocols import find_protocol
-from jaxrot.evaluation.report import write_report
+from jaxrot.evaluation.report import Picture, write_report
 from jaxrot.evaluation.score import list_names
 from jaxrot.evaluation.table import format_table
 from jaxrot.inference.detector import Detector
 from jaxrot.inference.dota_files import write_results, zip_results
-from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, draw_quads, open_picture
+from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, draw_quads, legend_entries, open_picture
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, cap_warning
 from jaxrot.training.hosts import is_first
@@ -30,7 +30,7 @@ from jaxrot.training.hosts import is_first
 logger = logging.getLogger(__name__)
 
 PICTURES = 8
-PICTURE_SIDE = 1100
+PICTURE_SIDE = 1024
 
 
 def evaluate_split(
@@ -115,16 +115,19 @@ def _leak_warnings(seen: list[str], scenes: int, known: bool) -> list[str]:
     return []
 
 
-def _pictures(detector: Detector, scenes: Sequence[Scene], found: list[Predictions]) -> list[tuple[str, Image.Image]]:
-    """Detections drawn on scenes that are chosen by their labels alone: from few objects to many."""
+def _pictures(detector: Detector, scenes: Sequence[Scene], found: list[Predictions]) -> list[Picture]:
+    """Detections drawn on scenes that are chosen by their labels alone: from many objects to few."""
     ranked = sorted((k for k, scene in enumerate(scenes) if scene.objects), key=lambda k: len(scenes[k].objects or ()))
     ranked = ranked or list(range(len(scenes)))
     pictures = []
     for position in np.unique(np.linspace(len(ranked) - 1, 0, PICTURES).round().astype(int))[::-1]:
         scene, own = scenes[ranked[position]], found[ranked[position]]
         objects, confident = scene.objects or NO_OBJECTS, own[own.scores >= READABLE_SCORE]
-        picture, factors = open_picture(scene.image, radiometry(detector.config), PICTURE_SIDE)
-        draw_quads(picture, objects.quads * factors, ["#ffffff"] * len(objects), width=1)
-        draw_predictions(picture, factors, confident, detector.classes)
-        pictures.append((f"{scene.name}: {len(objects)} labelled, {len(confident)} detected", picture))
+        image, factors = open_picture(scene.image, radiometry(detector.config), PICTURE_SIDE)
+        zoom = PICTURE_SIDE // max(image.size)  # so that outlines do not cover a small scene's objects
+        image, factors = image.resize((image.width * zoom, image.height * zoom)), factors * zoom
+        draw_quads(image, objects.quads * factors, ["#ffffff"] * len(objects), width=1)
+        draw_predictions(image, factors, confident)
+        caption = f"{scene.name}: {len(objects):,} labelled, {len(confident):,} detected"
+        pictures.append(Picture(caption, data_uri(image), legend_entries(confident.labels, detector.classes)))
     return pictures

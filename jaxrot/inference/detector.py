@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.inference.merge import Merger
 from jaxrot.inference.network import Network, fetch
-from jaxrot.inference.predictions import Predictions, box_corners, cap_warning, quad_bounds
+from jaxrot.inference.predictions import Predictions, box_corners, cap_warning
 from jaxrot.inference.reading import Job, Source, Tile, batches, read_ahead
 from jaxrot.inference.views import average_views
 from jaxrot.models.build import build_model
@@ -72,7 +72,7 @@ class Detector:
         self, tiles: list[Tile], outputs: Detections | None, finished: list[Job]
     ) -> Iterator[Predictions | InputError]:
         for tile, found in zip(tiles, fetch(outputs) if outputs else [], strict=False):  # the rest is padding
-            found = found[(quad_bounds(found.quads)[:, :2] < tile.extent[::-1]).all(1)]
+            found = found[np.flatnonzero((found.quads.min(1) < tile.extent[::-1]).all(1))]  # not wholly in the padding
             quads = tile.window.to_scene(tile.view.undo(found.quads, tile.extent))
             tile.job.found[tile.view].append((tile.window, replace(found, quads=quads)))
         for job in finished:

@@ -1,7 +1,8 @@
 """Detections as DOTA's result files: one per class, one line per detection."""
 
+import logging
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,32 @@ import numpy as np
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.inference.predictions import Predictions, quad_bounds
 
+logger = logging.getLogger(__name__)
+
 
 class DotaWriter:
     """Writes `Task1_CLASS.txt`, or `Task2_CLASS.txt` for horizontal boxes. Each image is on disk once it is added."""
 
-    def __init__(self, folder: Path, classes: Sequence[str], horizontal: bool = False):
+    def __init__(
+        self, folder: Path, classes: Sequence[str], horizontal: bool = False, replacing: Iterable[str] | None = None
+    ):
+        """Files that exist lose their lines about the images in `replacing`, or if that is None, all of them."""
         self.paths = [folder / f"Task{2 if horizontal else 1}_{file_safe(name)}.txt" for name in classes]
         self._horizontal = horizontal
         folder.mkdir(parents=True, exist_ok=True)
+        replaced = {field_safe(name).encode() for name in replacing or ()}
+        others: set[bytes] = set()
         for path in self.paths:
-            path.write_bytes(b"")  # The server wants a file for every class.
+            lines = path.read_bytes().splitlines() if replacing is not None and path.exists() else []
+            kept = [line for line in lines if line.strip() and line.split()[0] not in replaced]
+            others.update(line.split()[0] for line in kept)
+            partial = folder / ".partial"
+            partial.write_bytes(b"".join(line + b"\n" for line in kept))  # The server wants a file for every class.
+            partial.replace(path)
+        if others:
+            logger.warning(
+                "The Task files in %s keep their earlier results for %d other image(s).", folder, len(others)
+            )
 
     def add(self, image: str, found: Predictions) -> None:
         """Appends one image's detections."""

@@ -12,6 +12,7 @@ from jaxrot.inference.predictions import Predictions
 
 READABLE_SCORE = 0.3  # pictures leave out weaker detections
 MAX_LEGEND_ROWS = 16
+_CLEAR = "#00000000"
 _PALETTE = ("#ff3b30", "#00c2e8", "#f5c400", "#b455ff", "#2fd158", "#ff8c1a", "#ff5fc1", "#3f7bff")
 
 
@@ -51,13 +52,17 @@ def open_picture(source: Path, radiometry: Radiometry, max_side: int) -> tuple[I
         return picture, np.divide(picture.size, (image.width, image.height))
 
 
-def draw_predictions(picture: Image.Image, factors: np.ndarray, found: Predictions, classes: Sequence[str]) -> None:
-    """Draws detections, the best on top, with a legend that counts them. `factors` is from `open_picture`."""
+def draw_predictions(picture: Image.Image, factors: np.ndarray, found: Predictions) -> None:
+    """Outlines detections in their classes' colours, the best on top. `factors` is from `open_picture`."""
     found = found.best_first()[::-1]
     draw_quads(picture, found.quads * factors, [class_colour(label) for label in found.labels])
-    counts = np.bincount(found.labels, minlength=len(classes))
+
+
+def legend_entries(labels: np.ndarray, classes: Sequence[str]) -> list[tuple[str, str]]:
+    """The (text, colour) of each class among `labels` [N], with its count, the commonest first."""
+    counts = np.bincount(labels, minlength=len(classes))
     common = [k for k in np.argsort(-counts, kind="stable") if counts[k]]
-    entries = [(f"{classes[k][:40]}: {counts[k]}", class_colour(k)) for k in common[:MAX_LEGEND_ROWS]]
+    entries = [(f"{classes[k][:40]}: {counts[k]:,}", class_colour(k)) for k in common[:MAX_LEGEND_ROWS]]
     if len(common) > MAX_LEGEND_ROWS:
-        entries.append((f"and {len(common) - MAX_LEGEND_ROWS} more classes", "#00000000"))
-    draw_legend(picture, entries or [("no confident detection", "#00000000")])
+        entries.append((f"and {len(common) - MAX_LEGEND_ROWS} more classes", _CLEAR))
+    return entries or [("no confident detection", _CLEAR)]

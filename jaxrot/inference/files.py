@@ -12,7 +12,7 @@ from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
 from jaxrot.config.tiles import radiometry
 from jaxrot.inference.dota_files import DotaWriter
-from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, open_picture
+from jaxrot.inference.drawing import READABLE_SCORE, draw_legend, draw_predictions, legend_entries, open_picture
 from jaxrot.inference.geojson import write_geojson
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, cap_warning
@@ -86,7 +86,7 @@ def predict_files(
     Images that cannot be read are reported in one InputError at the end, when the others' results are on disk.
     """
     out.mkdir(parents=True, exist_ok=True)
-    text = DotaWriter(out, detector.classes, detector.horizontal) if not formats or "dota" in formats else None
+    text = DotaWriter(out, detector.classes, detector.horizontal, images) if not formats or "dota" in formats else None
     failures, detections, capped_tiles = [], 0, 0
     results = tqdm(
         detector.predict_each(images.values(), progress=True), "predict", len(images), unit="image", disable=None
@@ -99,9 +99,7 @@ def predict_files(
             if text:
                 text.add(name, found)
             if not formats or "png" in formats:
-                picture, factors = open_picture(path, radiometry(detector.config), PREVIEW_SIDE)
-                draw_predictions(picture, factors, found[found.scores >= picture_score], detector.classes)
-                picture.save(out / f"{file_safe(name)}.png", compress_level=1)
+                _write_picture(out / f"{file_safe(name)}.png", path, found[found.scores >= picture_score], detector)
             if "geojson" in formats or (not formats and found.georeference):
                 _write_map(out / f"{file_safe(name)}.geojson", path, found, detector.classes)
         except InputError as error:
@@ -113,6 +111,13 @@ def predict_files(
     if failures:
         summary = f"{len(failures)} of {len(images)} image(s) failed. The others' results are in {out}."
         raise InputError("\n".join([summary, *failures]))
+
+
+def _write_picture(target: Path, image: Path, found: Predictions, detector: "Detector") -> None:
+    picture, factors = open_picture(image, radiometry(detector.config), PREVIEW_SIDE)
+    draw_legend(picture, legend_entries(found.labels, detector.classes))  # first, so that it hides no outline
+    draw_predictions(picture, factors, found)
+    picture.save(target, compress_level=1)
 
 
 def _write_map(target: Path, image: Path, found: Predictions, classes: Sequence[str]) -> None:

@@ -103,8 +103,14 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool) -> Iter
         plan = [(spec, window) for spec in views_by_spec for window in prediction_windows(config, *job.size, spec)]
         for spec, window in tqdm(plan, "windows", leave=False, delay=2, disable=None if progress else True):
             tile = read_tile(image, window, spec)
-            if tile is not None:
+            if tile is not None and not _is_blank(*tile):
                 yield from (Tile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
+
+
+def _is_blank(pixels: np.ndarray, extent: tuple[int, int]) -> bool:
+    """Whether a tile's content has one colour throughout, as the collar of a mosaic that declares no nodata has."""
+    content = pixels[: extent[0], : extent[1]]
+    return bool((content[0] == content[0, 0]).all() and (content == content[0]).all())
 
 
 def read_ahead(items: Generator[T], depth: int = 2) -> Generator[T]:

@@ -58,7 +58,7 @@ def test_the_command_writes_both_files_without_importing_jax_or_tensorflow(folde
         "\ufeff" + RESULTS.replace("\n", "\r\n"),
         RESULTS.replace("\n", "\r"),
         "\n\n " + RESULTS.replace(" ", " \t").replace("\n", " \n\n"),
-        "My run, 2 scales\nimage score x1 y1 x2 y2 x3 y3 x4 y4\n" + RESULTS + "# the end",
+        "DOTA-v1.0, 2 scales, 2026-01-05\nimage score x1 y1 x2 y2 x3 y3 x4 y4\n" + RESULTS + "# the end",
         RESULTS.replace("P1", "p1.PNG").replace("0.9", "9e-1").strip(),
     ],
 )
@@ -72,6 +72,7 @@ def test_files_as_people_save_them_score_the_same(folders, text):
     ("text", "message"),
     [
         (RESULTS + "P1 0.5 0 0 10 10", r"ship\.txt:4: .*x4 y4"),
+        ("P1 0.5 0\n" + RESULTS, r"ship\.txt:1"),
         (RESULTS + "stray words", r"ship\.txt:4"),
         (RESULTS.replace("0.8", "nan"), r"ship\.txt:2: .*finite"),
         (RESULTS.replace("0.9", "O.9"), r"ship\.txt:1"),

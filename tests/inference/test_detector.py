@@ -109,7 +109,7 @@ def test_new_image_sizes_and_new_weights_compile_nothing(caplog):
         detector.predict(SCENE)
         assert "Compiling" in caplog.text
         caplog.clear()
-        assert len(detector.predict(np.zeros((1, 1, 3), np.uint8))) == 0
+        assert len(detector.predict(np.arange(6, dtype=np.uint8).reshape(1, 2, 3))) == 0
         assert_found(detector.predict(plant(333, 77, BOXES[:2])), BOXES[:2])
         weaker = detector.with_variables({"params": {"score": np.float32(0.5)}})
         assert weaker.predict(SCENE).scores.max() < 0.5 < detector.predict(SCENE).scores.min()
@@ -118,7 +118,8 @@ def test_new_image_sizes_and_new_weights_compile_nothing(caplog):
 
 
 def test_small_scenes_share_batches_and_the_batch_size_changes_nothing(monkeypatch):
-    scenes = [SCENE[:100, :100], SCENE, SCENE[:128, 60:188], np.zeros((9, 9, 3), np.uint8), SCENE[::-1]]
+    scene = SCENE | (np.arange(290)[:, None] % 2).astype(np.uint8)  # faint stripes, so that no window is blank
+    scenes = [scene[:100, :100], scene, scene[:128, 60:188], np.zeros((9, 9, 3), np.uint8), scene[::-1]]
     batched, sizes = make_detector(predict__tiles_per_device=4), []
     start = batched._network.start
     monkeypatch.setattr(batched._network, "start", lambda *batch: sizes.append(len(batch[0])) or start(*batch))
@@ -126,7 +127,7 @@ def test_small_scenes_share_batches_and_the_batch_size_changes_nothing(monkeypat
         alone = make_detector().predict(scene)
         np.testing.assert_allclose(together.quads, alone.quads, atol=1e-3)
         np.testing.assert_array_equal(together.labels, alone.labels)
-    assert sizes == [4, 4, 4, 4, 3]
+    assert sizes == [4, 4, 4, 4, 2]
 
 
 def test_three_devices_give_what_one_does():
@@ -143,13 +144,14 @@ def test_windows_without_data_do_not_reach_the_network(tmp_path, monkeypatch):
     pixels = np.zeros((600, 600, 4), np.uint8)
     pixels[:70, :70] = np.dstack([SCENE[:70, :70], np.full((70, 70), 255)])
     Image.fromarray(pixels).save(tmp_path / "corner.png")
-    Image.fromarray(pixels * 0).save(tmp_path / "void.png")
+    Image.fromarray(np.pad(SCENE, ((0, 0), (0, 0), (0, 1)))).save(tmp_path / "void.png")
     detector, calls = make_detector(), []
     start = detector._network.start
     monkeypatch.setattr(detector._network, "start", lambda *batch: calls.append(1) or start(*batch))
     assert_found(detector.predict(tmp_path / "corner.png"), BOXES[:1])
     assert detector.predict(str(tmp_path / "void.png")).boxes.shape == (0, 5)
-    assert len(calls) == 1
+    assert_found(detector.predict(pixels[..., :3]), BOXES[:1])  # black, and not declared to be nodata
+    assert len(calls) == 2
 
 
 def test_reaching_a_cap_is_reported(caplog, monkeypatch):

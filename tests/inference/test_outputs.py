@@ -150,6 +150,13 @@ def test_equal_stems_keep_their_own_results(tmp_path):
     assert len(find_images([tmp_path / "x"], tmp_path / "x/out")) == 4  # not its own pictures, the second time
 
 
+def test_a_second_run_replaces_its_own_images_results_and_keeps_the_others(tmp_path):
+    predict(tmp_path / "out", save(tmp_path / "a b.png"), save(tmp_path / "a.png"))
+    predict(tmp_path / "out", save(tmp_path / "a b.png", SCENE[:, :200]), save(tmp_path / "c.png"))
+    images = [line.split()[0] for line in (tmp_path / "out/Task1_ship.txt").read_text().splitlines()]
+    assert images == ["a", "a", "a%20b", "c", "c"]
+
+
 def test_results_cannot_replace_the_inputs(tmp_path):
     before = save(tmp_path / "a.png").read_bytes()
     for source in (tmp_path, tmp_path / "a.png"):
