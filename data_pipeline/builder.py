@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.utils import gcs_utils
 from tqdm import tqdm
 
+from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry
 from data_pipeline.parallel import map_in_threads
 from data_pipeline.tiles import Tile, TileSet, cut_tiles
@@ -39,7 +41,12 @@ def _encode(content: np.ndarray) -> bytes:
     return pyarrow.Codec("zstd", 1).compress(np.stack([red - green, green, blue - green]), asbytes=True)
 
 
-class Tiles(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """There is nothing to fetch, and even with that switched off TFDS would leave a temporary folder behind."""
+
+
+class Tiles(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Record i is tile i of the set."""
 
     VERSION = tfds.core.Version("1.0.0")
@@ -56,7 +63,7 @@ class Tiles(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True)
             "quads": tfds.features.Tensor(shape=(None, 4, 2), dtype=np.float32),
             "labels": tfds.features.Tensor(shape=(None,), dtype=np.int32),
         }
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+        return _LocalInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
     def prepare(self) -> None:
         """`download_and_prepare` without its downloader and its printing. The store makes the result atomic."""
@@ -84,19 +91,19 @@ class Tiles(tfds.core.dataset_builder.FileReaderBuilder, skip_registration=True)
         self.info.set_splits(tfds.core.SplitDict([split]))
 
     def _write(self, tiles: Sequence[Tile], path: os.PathLike, progress: tqdm) -> None:
-        writer = ArrayRecordWriter(os.fspath(path), _WRITER_OPTIONS)
         try:
-            for tile, content in zip(tiles, cut_tiles(tiles, self._radiometry), strict=True):
-                example = {
-                    "pixels": _encode(content),
-                    "extent": np.array(content.shape[:2], np.int32),
-                    "quads": tile.quads,
-                    "labels": tile.labels,
-                }
-                writer.write(self.info.features.serialize_example(example))
-                progress.update()
-        finally:
-            writer.close()
+            with closing(ArrayRecordWriter(os.fspath(path), _WRITER_OPTIONS)) as writer:
+                for tile, content in zip(tiles, cut_tiles(tiles, self._radiometry), strict=True):
+                    example = {
+                        "pixels": _encode(content),
+                        "extent": np.array(content.shape[:2], np.int32),
+                        "quads": tile.quads,
+                        "labels": tile.labels,
+                    }
+                    writer.write(self.info.features.serialize_example(example))
+                    progress.update()
+        except RuntimeError as error:  # how the writer reports a full disk
+            raise InputError(f"Cannot store the tiles: {error}. Free some space, or set JAXROT_CACHE.") from error
 
 
 def write_records(tiles: TileSet, radiometry: Radiometry, folder: Path) -> None:

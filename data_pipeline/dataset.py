@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from data_pipeline import limits
 from data_pipeline.cache import cache_dir, cache_root
 from data_pipeline.checks import check_boxes, check_splits
 from data_pipeline.classes import infer_classes, spell_as
@@ -69,6 +70,11 @@ def survey_dataset(
 
     inferred, protocol = infer_classes([scene for scenes in read.values() for scene in scenes])
     classes = tuple(classes or dict.fromkeys(layout.yolo_names.values()) or inferred)
+    if len(classes) > limits.CLASSES:
+        raise InputError(
+            f"{root}: the labels use {len(classes):,} classes, such as {classes[-1]!r}, and the limit is "
+            f"{limits.CLASSES:,}. Check that they name each object's class, and not the object itself."
+        )
     checked = {
         name: tuple(check_boxes(spell_as(scene, classes, problems), problems) for scene in scenes)
         for name, scenes in read.items()

@@ -103,8 +103,8 @@ def draw_scene(random: np.random.Generator) -> tuple[PIL.Image.Image, list[tuple
         # Pillow fills the pixel that holds a point, and so agrees with our pixel grid.
         draw.polygon((points * _FINE).ravel().tolist(), tuple(int(value) for value in np.clip(colour, 0, 255)))
 
-    for colour, outline in _clutter(random, size):
-        fill(outline, colour)
+    for shade, outline in _clutter(random, size):
+        fill(outline, shade)
     objects = []
     for name, centre, axes in _place_objects(random, size):
         tint = random.uniform(0.9, 1.05) + random.uniform(-0.03, 0.03, 3)

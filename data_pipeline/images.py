@@ -48,11 +48,11 @@ ANY_VALUES = Radiometry(stretch=((0, 1),))  # for when the pixels do not matter:
 
 
 def open_image(source: str | Path | np.ndarray, radiometry: Radiometry = _DEFAULT) -> Image:
-    """Opens a file or an [H, W, 3] uint8 array, upright as a viewer shows it. A bad one raises an InputError."""
+    """Opens a file or an [H, W, 3] uint8 RGB array, upright as a viewer shows it. A bad one raises an InputError."""
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.ndim != 3 or source.shape[2] != 3 or source.size == 0:
             raise InputError(f"An image array must be [H, W, 3] uint8, not {list(source.shape)} {source.dtype}.")
-        return Picture(source, radiometry, "the image array")
+        return Picture(source, _DEFAULT, "the image array")
     path = Path(source)
     with _Decoding(path):
         raster, orientation = _open_raster(path, radiometry)
@@ -166,7 +166,7 @@ def _decode(file: PIL.Image.Image) -> np.ndarray:
 
 
 def _orientation(exif: PIL.Image.Exif) -> int:
-    orientation = exif.get(ExifTags.Base.Orientation)
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
     return orientation if orientation in range(1, 9) else 1
 
 

@@ -133,7 +133,8 @@ def _listed_splits(lists: dict[str, Path], images: Sequence[Path], labels: Seque
     by_name = defaultdict(list)
     for image in images:
         by_name[name_key(image)].append(image)
-    splits, listed = {}, set()
+    splits = {}
+    listed: set[Path] = set()
     for name, path in lists.items():
         entries = {
             name_key(Path(entry)) if is_image(Path(entry)) else class_key(entry): (line, entry)

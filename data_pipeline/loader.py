@@ -54,7 +54,8 @@ def _iterate(pipeline: Any) -> Generator[Batch, None, None]:
 
 def _import_tensorflow() -> Any:
     """TensorFlow, without its start-up notices and without a claim on any accelerator."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+    # Errors only: it warns of "starvation" whenever a compilation keeps a batch waiting. JAX has already set 1.
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     import tensorflow as tf
 

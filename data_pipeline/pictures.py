@@ -54,7 +54,9 @@ class Picture(Image):
     def __init__(self, pixels: np.ndarray, radiometry: Radiometry, name: str):
         self.name = name
         self.height, self.width, count = pixels.shape
-        bands = choose_bands(radiometry.bands, count, (1,) if count == 1 else (1, 2, 3), name)
+        # These formats fix the order of the colours. Bands that only say where a raster keeps them do not apply.
+        requested = () if sorted(radiometry.bands) == [1, 2, 3] else radiometry.bands
+        bands = choose_bands(requested, count, (1,) if count == 1 else (1, 2, 3), name)
         self._pixels = pixels[..., :3] if bands == (1, 2, 3) else pixels[..., [band - 1 for band in bands]]
         self._alpha = pixels[..., 3] if count == 4 and 4 not in bands else None
 

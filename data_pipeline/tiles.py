@@ -13,6 +13,7 @@ from data_pipeline.scene import Scene
 from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window, plan_windows, read_content
 
 MIN_SHARE = 0.7  # of an object's area must lie in a window. It is then kept whole, not clipped.
+_MIN_FILLED = 0.6
 _CAPACITY_STEP = 8  # so that a small change of labels does not change the compiled step
 
 
@@ -49,10 +50,14 @@ class TileSet:
 
 
 def windows_with_objects(scene: Scene, spec: TileSpec) -> Iterator[tuple[Window, np.ndarray]]:
-    """Each window of a labelled scene, with the indices [N] of the objects that it is trained on."""
+    """Each training window of a labelled scene, as MMRotate picks them, with the indices [N] of its objects."""
     assert scene.objects is not None
     coverage = Coverage(scene.objects.quads)
-    for window in plan_windows(scene.width, scene.height, spec):
+    windows = plan_windows(scene.width, scene.height, spec)
+    filled = np.array([min(1, scene.width / each.width) * min(1, scene.height / each.height) for each in windows])
+    # Of several scales, those that leave a small scene's tiles largely padding are skipped, unless all do.
+    wanted = filled > _MIN_FILLED if filled.max() > _MIN_FILLED else filled > filled.max() - 0.01
+    for window in itertools.compress(windows, wanted):
         shares = coverage.shares(window.x, window.y, window.width, window.height)
         yield window, np.flatnonzero(shares > 0 if spec.fit else shares >= MIN_SHARE)
 

@@ -65,7 +65,7 @@ class Window:
 
 
 def plan_windows(width: int, height: int, spec: TileSpec) -> list[Window]:
-    """The windows that cover a scene, by scale and then row by row. They are those of MMRotate's `img_split`."""
+    """The windows that cover a scene, by scale and then row by row."""
     tile_height, tile_width = spec.tile
     if spec.fit:
         upright = min(tile_width / width, tile_height / height)

@@ -35,8 +35,10 @@ def read_data_yaml(path: Path) -> tuple[dict[int, str], dict[str, SplitFiles]]:
     splits = {}
     for name in ("train", "val", "test"):
         value = content.get(name, content.get("valid", "") if name == "val" else "")
-        entries = [str(entry) for entry in (value if isinstance(value, list) else [value]) if entry not in _NULLS]
-        places = {entry: _locate(entry, path.parent, str(content.get("path", ""))) for entry in entries}
+        entries, base = value if isinstance(value, list) else [value], content.get("path", "")
+        if not all(isinstance(entry, str) for entry in (base, *entries)):
+            raise InputError(f"{path}: `path` must be one path, and `{name}` a path or a list of paths. Mend them.")
+        places = {entry: _locate(entry, path.parent, base) for entry in entries if entry not in _NULLS}
         if missing := [entry for entry, place in places.items() if place is None]:
             message = f"{path}: `{name}` names {missing[0]}, which is not found."
             if name != "test":  # exporters name a test split whether or not they write one
@@ -55,7 +57,7 @@ def _load(path: Path) -> dict[str, Any]:
     file.problems.raise_errors()
     try:
         content = yaml.load(text.replace("\t", "  "), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise InputError(
             f"{path}{line}: this is not valid YAML ({getattr(error, 'problem', error)}). Mend it."
@@ -83,7 +85,8 @@ def _locate(entry: str, folder: Path, base: str = "") -> Path | None:
 
 def _split_files(places: list[Path]) -> SplitFiles:
     """`places` are folders of images, or text files that list images."""
-    images, problems = [], Problems()
+    images: list[Path] = []
+    problems = Problems()
     for place in places:
         if place.is_dir():
             images += filter(is_image, list_files(place))

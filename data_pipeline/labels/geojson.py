@@ -72,7 +72,7 @@ def report_strays(file: LabelFile, images: Iterable[Image]) -> None:
 def _touching(layer: _Layer, pixels: np.ndarray, image: Image) -> np.ndarray:
     """[N] bool: whose upright envelope meets the image."""
     lows, highs = (extreme.reduceat(pixels, layer.bounds[:-1]) for extreme in (np.minimum, np.maximum))
-    return (highs > 0).all(axis=1) & (lows < (image.width, image.height)).all(axis=1)
+    return np.all((highs > 0) & (lows < (image.width, image.height)), axis=1)
 
 
 def _to_pixels(layer: _Layer, image: Image) -> np.ndarray:

@@ -118,6 +118,8 @@ class LabelFile:
             raise BadLabel(f"a corner is not a number within ±{limits.COORDINATE:,.0f} pixels. Correct or delete it.")
         if not (name := " ".join(name.split())):
             raise BadLabel("the object has no class name. Give it one, or delete it.")
+        if len(name) > limits.CLASS_NAME_LETTERS:
+            raise BadLabel(f"the limit for a class name is {limits.CLASS_NAME_LETTERS:,} letters. Shorten it.")
         if not name.isprintable() and any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
             raise BadLabel(f"the class name {name[:60]!r} holds a control character. Retype it.")
         self._rows.append((corners, name, difficult, self._line))

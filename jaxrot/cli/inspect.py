@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from jaxrot.cli import options
+from jaxrot.cli import options, trained
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +24,7 @@ def run(args: argparse.Namespace) -> None:
 
     if args.overrides and not args.config:
         raise InputError("--config.KEY=VALUE changes a config. Name one with --config.")
-    if args.out.resolve().is_relative_to(args.data.resolve()):
-        raise InputError(f"{args.out} is inside the dataset, where nothing is ever written. Give an --out outside it.")
+    trained.check_out(args.out, args.data.parent if args.data.is_file() else args.data)
     if (args.out / "report.html").exists() and not (args.out / "dataset.json").exists():
         raise InputError(f"{args.out} holds a report.html that inspect did not write. Give another --out.")
 
@@ -41,9 +40,7 @@ def run(args: argparse.Namespace) -> None:
         try:
             config = resolve_config(config, dataset) if dataset.splits.keys() >= set(config.data.train_splits) else None
         except InputError as error:
-            problems.error(
-                "the config does not suit the data", args.data, None, str(error).removeprefix(f"{args.data}: ")
-            )
+            problems.error("unsuitable config", args.data, None, str(error).removeprefix(f"{args.data}: "))
             config = None
     inspection = Inspection(dataset, problems, config)
     write_inspection(inspection, args.out)

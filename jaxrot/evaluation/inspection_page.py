@@ -25,7 +25,7 @@ from jaxrot.inference.drawing import class_colour, draw_quads, open_picture
 
 _SAMPLES = 12
 _SAMPLE_SIDE = 1024
-_CLOSE_UPS = 6  # for each reason to leave an object out
+_CLOSE_UPS = 5  # for each reason to leave an object out
 _CLOSE_UP_SIDE = 256
 _LARGEST_VIEW = 4096  # scene pixels: a larger scene is shown by a part of it, or its labels would be dots
 _LISTED = 500  # problems of one kind on the page; dataset.json has all
