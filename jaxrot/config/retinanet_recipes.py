@@ -71,5 +71,6 @@ def _slender_ships(config: ConfigDict) -> None:
     config.augment.update(grey=0.0, swap_channels=0.0)
     config.model.backbone.width = 16
     config.model.pyramid.channels = 48
-    config.model.retinanet.update(levels=3, ratios=(1 / 5, 5.0), scales=(0.4, 0.57))
-    config.train.steps = 2500
+    config.model.retinanet.update(levels=4, ratios=(1 / 5, 5.0), scales=(0.4, 0.57))
+    config.model.retinanet.update(positive_iou=0.3, negative_iou=0.25)  # a ship is little wider than a cell
+    config.train.steps = 4000

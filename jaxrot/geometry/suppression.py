@@ -1,7 +1,7 @@
 """Greedy non-maximum suppression, exact, in blocks.
 
 Boxes are sorted by label and falling score. Each block is first checked against the boxes of its labels kept so far,
-then settled within itself. The loops run only as far as there are valid and kept boxes, and memory is one block².
+then settled within itself. The loops run only as far as there are valid and kept boxes, and memory is linear.
 """
 
 import functools
@@ -15,6 +15,8 @@ from jaxrot.geometry.arrays import Values, as_floats, columns
 from jaxrot.geometry.overlap import Frame, frame_areas, rect_areas, to_frame
 
 _BLOCK = 128
+_SLAB = 1024  # kept boxes that are screened at once
+_MANY = 4096  # above this many rotated boxes, screening out the distant ones pays
 
 
 def nms(boxes: Values, scores: Values, threshold: Values, *, labels: Values = None, valid: Values = None) -> jax.Array:
@@ -54,8 +56,9 @@ def _suppress(
     group = jnp.where(usable, 0 if labels is None else labels, jnp.iinfo(jnp.int32).max)
     group, _, order = lax.sort((group, -scores, jnp.arange(count)), num_keys=2, is_stable=True)
 
-    padding = -count % _BLOCK
     rotated = shapes.shape[1] == 5
+    screen = rotated and count > _MANY
+    padding = -count % (_SLAB if screen else _BLOCK)
     table = jnp.stack(to_frame(shapes[order]) if rotated else columns(shapes[order]))
     keep = _greedy(
         _rotated_areas if rotated else rect_areas,
@@ -63,6 +66,7 @@ def _suppress(
         jnp.pad(group, (0, padding), mode="edge"),
         jnp.pad(jnp.broadcast_to(threshold, count)[order], (0, padding)),
         usable.sum(),
+        screen,
     )
     return jnp.zeros(count, bool).at[order].set(keep[:count], unique_indices=True)
 
@@ -71,7 +75,9 @@ def _rotated_areas(a: tuple[jax.Array, ...], b: tuple[jax.Array, ...]) -> tuple[
     return frame_areas(Frame(*a), Frame(*b))
 
 
-def _greedy(areas: Callable, table: jax.Array, group: jax.Array, threshold: jax.Array, count: jax.Array) -> jax.Array:
+def _greedy(
+    areas: Callable, table: jax.Array, group: jax.Array, threshold: jax.Array, count: jax.Array, screen: bool
+) -> jax.Array:
     """NMS over the first `count` of the sorted boxes in `table` [K, N] -> [N] bool."""
     size, slots = len(group), jnp.arange(_BLOCK)
     block_at = functools.partial(lax.dynamic_slice_in_dim, slice_size=_BLOCK, axis=-1)
@@ -86,13 +92,18 @@ def _greedy(areas: Callable, table: jax.Array, group: jax.Array, threshold: jax.
             overlaps = shared > own_threshold * (area_a + area_b - shared)
             return overlaps & (other_group[:, None] == own_group) & eligible  # [other, own]
 
+        first, last = jnp.sum((kept_group < own_group[0]) & (jnp.arange(size) < kept)), kept
+        if screen:
+            ranks = jnp.cumsum(_near(kept_table, first, kept, own_table))
+            first, last = jnp.zeros_like(first), ranks[-1]
+
         def meet_kept(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             at, alive = carry
-            beaten = beaten_by(block_at(kept_table, at), block_at(kept_group, at), (at + slots < kept)[:, None])
+            index = jnp.searchsorted(ranks, at + slots + 1) if screen else at + slots
+            beaten = beaten_by(kept_table[:, index], kept_group[index], (at + slots < last)[:, None])
             return at + _BLOCK, alive & ~beaten.any(0)
 
-        first = jnp.sum((kept_group < own_group[0]) & (jnp.arange(size) < kept))
-        _, alive = lax.while_loop(lambda carry: carry[0] < kept, meet_kept, (first, start + slots < count))
+        _, alive = lax.while_loop(lambda carry: carry[0] < last, meet_kept, (first, start + slots < count))
         alive = _fixed_point(beaten_by(own_table, own_group, slots[:, None] < slots), alive)
 
         to = jnp.where(alive, kept + jnp.cumsum(alive) - 1, size)
@@ -105,6 +116,21 @@ def _greedy(areas: Callable, table: jax.Array, group: jax.Array, threshold: jax.
 
     state = jnp.zeros(size, bool), jnp.zeros_like(table), jnp.zeros_like(group), jnp.zeros_like(count)
     return lax.fori_loop(0, -(-count // _BLOCK), settle, state)[0]
+
+
+def _near(table: jax.Array, first: jax.Array, last: jax.Array, own_table: jax.Array) -> jax.Array:
+    """[N] bool: which of the boxes `first` to `last` of `table` [6, N] have a circumcircle that meets an own box's."""
+    own = Frame(*own_table[:, :, None])
+    own_radius = jnp.hypot(own.half_w, own.half_h)
+
+    def screen(index: jax.Array, near: jax.Array) -> jax.Array:
+        slab = Frame(*lax.dynamic_slice_in_dim(table, index * _SLAB, _SLAB, axis=1))
+        meet = (slab.x - own.x) ** 2 + (slab.y - own.y) ** 2 <= (jnp.hypot(slab.half_w, slab.half_h) + own_radius) ** 2
+        return lax.dynamic_update_slice_in_dim(near, meet.any(0), index * _SLAB, 0)
+
+    slots = jnp.arange(table.shape[1])
+    near = lax.fori_loop(first // _SLAB, -(-last // _SLAB), screen, jnp.zeros(len(slots), bool))
+    return near & (slots >= first) & (slots < last)
 
 
 def _fixed_point(beats: jax.Array, alive: jax.Array) -> jax.Array:

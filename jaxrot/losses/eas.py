@@ -1,4 +1,4 @@
-"""The SA³ paper's enhanced angle-sensitive (EAS) loss."""
+"""The SA³ paper's edge-aware skewed bounding box (EAS) loss."""
 
 import jax
 import jax.numpy as jnp

@@ -31,6 +31,20 @@ def test_nms_is_the_plain_loop(classes, spread, threshold):
     np.testing.assert_array_equal(geometry.nms(boxes, scores, threshold, labels=labels, valid=valid), expected)
 
 
+@pytest.mark.parametrize(("classes", "spread"), [(1, 3000), (3, 700)])
+def test_thousands_of_boxes_which_are_screened_by_distance_first(classes, spread):
+    rng = np.random.default_rng(1)
+    boxes, scores, labels = (
+        random_boxes(rng, 4200, spread),
+        np.float32(rng.random(4200)),
+        rng.integers(0, classes, 4200),
+    )
+    boxes[::500, 2] = 900
+    overlap = np.asarray(geometry.pairwise_iou(boxes, boxes))
+    expected = plain_nms(overlap, scores, np.full(4200, 0.01), labels, np.ones(4200, bool))
+    np.testing.assert_array_equal(geometry.nms(boxes, scores, 0.01, labels=labels), expected)
+
+
 def test_a_chain_in_which_each_box_decides_the_next():
     boxes = np.tile(np.float32([0, 0, 10, 4, 0]), (COUNT, 1))
     boxes[:, 0] = 6 * np.arange(COUNT)
