@@ -50,7 +50,9 @@ def is_image(path: Path) -> bool:
 
 
 def is_label(path: Path) -> bool:
-    return path.suffix.lower() in LABEL_SUFFIXES and not path.name.lower().endswith(".aux.xml")
+    """Whether a file may hold labels. GDAL's notes and DOTA-v2.0's metadata, which would read as empty, do not."""
+    is_metadata = path.name.lower().endswith(".aux.xml") or path.parent.name.lower() == "meta"
+    return path.suffix.lower() in LABEL_SUFFIXES and not is_metadata
 
 
 def name_key(path: Path) -> str:

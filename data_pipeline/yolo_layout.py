@@ -75,12 +75,12 @@ def _class_names(names: Any, path: Path) -> dict[int, str]:
 
 
 def _locate(entry: str, folder: Path, base: str = "") -> Path | None:
-    """Where a path points. Paths go stale when a dataset is moved, so what lies in `folder` comes first."""
+    """Where a path points. Paths go stale when a dataset is moved, so their ends are tried in `folder` too."""
     path = Path(entry.replace("\\", "/"))
     parts = [part for part in path.parts[path.is_absolute() :] if part != ".."]
     # A shorter tail than `images/train` could be some other folder of the split's name.
     tails = [folder.joinpath(*parts[start:]) for start in range(max(1, len(parts) - 1))]
-    return next((place for place in (*tails, folder / base / path, folder / path) if place.exists()), None)
+    return next((place for place in (folder / path, *tails, folder / base / path) if place.exists()), None)
 
 
 def _split_files(places: list[Path]) -> SplitFiles:

@@ -117,10 +117,17 @@ def test_hrsc_answers_to_its_own_split_names(tmp_path):
 def test_unusual_split_names_and_a_split_without_labels(tmp_path):
     w.scene(tmp_path, "north", "a")
     w.picture(tmp_path / "south/images/b.png")
+    w.put(tmp_path / "south/meta/b.txt", "imagesource:GF\ngsd:0.8\n")
     dataset = open_dataset(tmp_path, ["north", "south"])
     assert len(dataset.splits["north"][0].objects) == 1 and dataset.splits["south"][0].objects is None
     with pytest.raises(InputError, match="no split `val`, only north, south"):
         open_dataset(tmp_path, ["north", "val"])
+
+
+def test_a_data_yaml_path_that_exists_is_followed(tmp_path):
+    own, other = (build(tmp_path / name, *LAYOUTS["ultralytics"]) for name in ("own", "other"))
+    w.put(own / "data.yaml", f"train: images/train\nval: {other}/images/val\nnames: [car]")
+    assert open_dataset(own).splits["val"][0].label_file == other / "labels/val/b.txt"
 
 
 def test_one_name_in_two_parts_of_a_split(tmp_path):
