@@ -52,14 +52,17 @@ class Detector:
             logger.warning(cap_warning(found.capped_tiles))
         return found
 
-    def predict_each(self, images: Iterable[Source], *, progress: bool = False) -> Iterator[Predictions | InputError]:
+    def predict_each(
+        self, images: Iterable[Source], *, progress: bool = False, preview_side: int = 0
+    ) -> Iterator[Predictions | InputError]:
         """Yields, in order, each image's objects or the reason why it cannot be read.
 
         This is quicker than `predict` in a loop: reading, the network and merging overlap, and small images share
-        batches.
+        batches. With a `preview_side`, each result has a `preview` of its image that is at most so large.
         """
         running = None
-        with closing(read_ahead(batches(images, self.config, self._network.batch_size, progress))) as stream:
+        inputs = batches(images, self.config, self._network.batch_size, progress, preview_side)
+        with closing(read_ahead(inputs)) as stream:
             for tiles, finished in stream:
                 outputs = self._network.start([t.pixels for t in tiles], [t.extent for t in tiles]) if tiles else None
                 if running:
@@ -86,4 +89,4 @@ class Detector:
             views.append(self._merge([found for _, found in parts], windows))
         found = average_views(views)
         found = found[found.scores > self.config.predict.score_threshold]
-        return replace(found, quads=box_corners(found.boxes), georeference=job.georeference)
+        return replace(found, quads=box_corners(found.boxes), georeference=job.georeference, preview=job.preview)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from data_pipeline.images import Image as OpenImage
 from data_pipeline.images import Radiometry, open_image
 from jaxrot.inference.predictions import Predictions
 
@@ -45,15 +46,20 @@ def draw_legend(picture: Image.Image, entries: Sequence[tuple[str, str]]) -> Non
         pen.text((row, top), text, fill="white", font=font)
 
 
-def open_picture(source: Path, radiometry: Radiometry, max_side: int) -> tuple[Image.Image, np.ndarray]:
+def shrink(image: OpenImage, max_side: int) -> tuple[Image.Image, np.ndarray]:
     """An image at no more than `max_side` pixels, and the (x, y) factors from its pixels to the picture's."""
+    picture = Image.fromarray(image.preview(max_side))
+    return picture, np.divide(picture.size, (image.width, image.height))
+
+
+def open_picture(source: Path, radiometry: Radiometry, max_side: int) -> tuple[Image.Image, np.ndarray]:
+    """`shrink` for a file."""
     with open_image(source, radiometry) as image:
-        picture = Image.fromarray(image.preview(max_side))
-        return picture, np.divide(picture.size, (image.width, image.height))
+        return shrink(image, max_side)
 
 
 def draw_predictions(picture: Image.Image, factors: np.ndarray, found: Predictions) -> None:
-    """Outlines detections in their classes' colours, the best on top. `factors` is from `open_picture`."""
+    """Outlines detections in their classes' colours, the best on top. `factors` is from `shrink`."""
     found = found.best_first()[::-1]
     draw_quads(picture, found.quads * factors, [class_colour(label) for label in found.labels])
 

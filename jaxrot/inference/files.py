@@ -10,9 +10,8 @@ from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
-from jaxrot.config.tiles import radiometry
 from jaxrot.inference.dota_files import DotaWriter
-from jaxrot.inference.drawing import READABLE_SCORE, draw_legend, draw_predictions, legend_entries, open_picture
+from jaxrot.inference.drawing import READABLE_SCORE, draw_legend, draw_predictions, legend_entries
 from jaxrot.inference.geojson import write_geojson
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, cap_warning
@@ -88,9 +87,9 @@ def predict_files(
     out.mkdir(parents=True, exist_ok=True)
     text = DotaWriter(out, detector.classes, detector.horizontal, images) if not formats or "dota" in formats else None
     failures, detections, capped_tiles = [], 0, 0
-    results = tqdm(
-        detector.predict_each(images.values(), progress=True), "predict", len(images), unit="image", disable=None
-    )
+    preview_side = PREVIEW_SIDE if not formats or "png" in formats else 0
+    each = detector.predict_each(images.values(), progress=True, preview_side=preview_side)
+    results = tqdm(each, "Predicting", len(images), leave=False, unit="image", disable=None)
     for found, (name, path) in zip(results, images.items(), strict=True):
         try:
             if isinstance(found, InputError):
@@ -98,8 +97,11 @@ def predict_files(
             detections, capped_tiles = detections + len(found), capped_tiles + found.capped_tiles
             if text:
                 text.add(name, found)
-            if not formats or "png" in formats:
-                _write_picture(out / f"{file_safe(name)}.png", path, found[found.scores >= picture_score], detector)
+            if found.preview:
+                (picture, factors), confident = found.preview, found[found.scores >= picture_score]
+                draw_legend(picture, legend_entries(confident.labels, detector.classes))  # first: it hides no outline
+                draw_predictions(picture, factors, confident)
+                picture.save(out / f"{file_safe(name)}.png", compress_level=1)
             if "geojson" in formats or (not formats and found.georeference):
                 _write_map(out / f"{file_safe(name)}.geojson", path, found, detector.classes)
         except InputError as error:
@@ -111,13 +113,6 @@ def predict_files(
     if failures:
         summary = f"{len(failures)} of {len(images)} image(s) failed. The others' results are in {out}."
         raise InputError("\n".join([summary, *failures]))
-
-
-def _write_picture(target: Path, image: Path, found: Predictions, detector: "Detector") -> None:
-    picture, factors = open_picture(image, radiometry(detector.config), PREVIEW_SIDE)
-    draw_legend(picture, legend_entries(found.labels, detector.classes))  # first, so that it hides no outline
-    draw_predictions(picture, factors, found)
-    picture.save(target, compress_level=1)
 
 
 def _write_map(target: Path, image: Path, found: Predictions, classes: Sequence[str]) -> None:

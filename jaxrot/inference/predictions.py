@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from data_pipeline.images import Georeference
 
 
@@ -25,6 +27,7 @@ class Predictions:
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))  # [N] indices into the class names
     capped_tiles: int = 0  # tiles in which a cap on proposals or detections cut off likely objects
     georeference: Georeference | None = None
+    preview: tuple[Image, np.ndarray] | None = None  # if asked for: the image shrunk, and the (x, y) factors to it
 
     def __len__(self) -> int:
         return len(self.scores)

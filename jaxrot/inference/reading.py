@@ -12,12 +12,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 from ml_collections import ConfigDict
+from PIL.Image import Image
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import Georeference, open_image
 from data_pipeline.tiling import TileSpec, Window, plan_windows, read_tile
 from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.inference.drawing import shrink
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.views import VIEWS, View
 
@@ -32,6 +34,7 @@ class Job:
 
     size: tuple[int, int] = (0, 0)  # width and height
     georeference: Georeference | None = None
+    preview: tuple[Image, np.ndarray] | None = None
     error: InputError | None = None
     found: dict[View, list[tuple[Window, Predictions]]] = field(default_factory=dict)
 
@@ -67,15 +70,15 @@ def prediction_windows(config: ConfigDict, width: int, height: int, spec: TileSp
 
 
 def batches(
-    sources: Iterable[Source], config: ConfigDict, size: int, progress: bool
+    sources: Iterable[Source], config: ConfigDict, size: int, progress: bool, preview_side: int = 0
 ) -> Generator[tuple[list[Tile], list[Job]]]:
-    """Yields `size` tiles, fewer at the end, with the jobs that have no tile in any later batch."""
+    """Yields up to `size` tiles at a time, with the jobs that have no tile in any later batch."""
     tiles: list[Tile] = []
     finished: list[Job] = []
     for source in sources:
         job = Job()
         try:
-            for tile in _tiles(job, source, config, progress):
+            for tile in _tiles(job, source, config, progress, preview_side):
                 if len(tiles) == size:
                     yield tiles, finished
                     tiles, finished = [], []
@@ -83,10 +86,13 @@ def batches(
         except InputError as error:
             job.error = error
         finished.append(job)
+        if len(finished) > 2 * size:  # A run of blank or unreadable images must not pile up behind a batch.
+            yield tiles, finished
+            tiles, finished = [], []
     yield tiles, finished
 
 
-def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool) -> Iterator[Tile]:
+def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview_side: int) -> Iterator[Tile]:
     if not isinstance(source, Source):
         raise InputError(f"An image is a path or an [H, W, 3] uint8 NumPy array, not a {type(source).__name__}.")
     with open_image(source if isinstance(source, np.ndarray) else Path(source), radiometry(config)) as image:
@@ -101,10 +107,12 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool) -> Iter
             job.found[view] = []
 
         plan = [(spec, window) for spec in views_by_spec for window in prediction_windows(config, *job.size, spec)]
-        for spec, window in tqdm(plan, "windows", leave=False, delay=2, disable=None if progress else True):
+        for spec, window in tqdm(plan, "Windows", leave=False, delay=2, disable=None if progress else True):
             tile = read_tile(image, window, spec)
             if tile is not None and not _is_blank(*tile):
                 yield from (Tile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
+        if preview_side:  # Here, a small image is decoded only once, and a large one reuses this thread's memory.
+            job.preview = shrink(image, preview_side)
 
 
 def _is_blank(pixels: np.ndarray, extent: tuple[int, int]) -> bool:
