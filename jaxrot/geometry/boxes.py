@@ -85,7 +85,7 @@ def box_to_quad(boxes: Values) -> jax.Array:
 @jax.jit
 def _box_to_quad(boxes: jax.Array) -> jax.Array:
     x, y, w, h, angle = columns(boxes[..., None, :])
-    u, v = w * np.float32([-0.5, 0.5, 0.5, -0.5]), h * np.float32([-0.5, -0.5, 0.5, 0.5])
+    u, v = w * jnp.array([-0.5, 0.5, 0.5, -0.5]), h * jnp.array([-0.5, -0.5, 0.5, 0.5])
     dx, dy = turn_vector(u, v, angle)
     return from_columns(x + dx, y + dy)
 

@@ -94,7 +94,7 @@ def frame_iou(a: jax.Array, b: jax.Array) -> jax.Array:
 def frame_areas(a: Frame, b: Frame) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The shared area of two boxes, and the area of each."""
     seen = _seen_from(a, b)
-    total = sum(_edge_integral(edge, a) for edge in _edges(seen))
+    total = sum((_edge_integral(edge, a) for edge in _edges(seen)), jnp.zeros(()))
     area_a, area_b = 4 * a.half_w * a.half_h, 4 * b.half_w * b.half_h
     smaller = _min(area_a, area_b)
     # Rounding would leave disjoint boxes a trace of overlap, and break the tie between anchors around one small object.
