@@ -1,0 +1,1 @@
+"""The whole check on one GPU."""

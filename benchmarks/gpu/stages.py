@@ -1,0 +1,88 @@
+"""The time of each stage, compiled alone and given the real outputs of the one before."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from benchmarks.gpu.settings import Settings
+from benchmarks.speed import networks, workloads
+from benchmarks.speed.timing import Result, median_seconds
+from jaxrot import geometry
+from jaxrot.models.detector import IMAGENET_MEAN, IMAGENET_STD, Detector
+from jaxrot.ops.levels import flatten_levels
+from jaxrot.ops.selection import select_detections
+from jaxrot.training.experiment import build_train_step
+
+
+def stages(settings: Settings) -> Result:
+    config, batch = settings.config(), jax.device_put(settings.noise_batch())
+    step, variables = build_train_step(config), jax.device_put(networks.calibrated_variables(config))
+    rows: list[tuple[str, float]] = []
+
+    def timed(title: str, function: Callable, *arguments: Any) -> Any:
+        call = functools.partial(jax.jit(function), *arguments)
+        rows.append((title, median_seconds(lambda: jax.block_until_ready(call()), 1)))
+        return call()
+
+    def forward(title: str, method: Callable, *inputs: Any) -> Any:
+        return timed(f"Predict: {title}", functools.partial(step.model.apply, method=method), variables, *inputs)
+
+    def both_ways(title: str, part: str, method: Callable, x: Any, *rest: Any) -> dict:
+        def total(params: dict, x: Any, variables: dict, rest: tuple) -> jax.Array:
+            variables = variables | {"params": variables["params"] | {part: params}}
+            outputs, _ = step.model.apply(variables, x, *rest, method=method, mutable=["batch_stats"])
+            return sum(jnp.square(y).sum(dtype=jnp.float32) for y in jax.tree.leaves(outputs))
+
+        differentiate = jax.grad(total, (0,) if part == "backbone" else (0, 1))
+        return timed(f"Train: {title}, both ways", differentiate, variables["params"][part], x, variables, rest)[0]
+
+    maps = forward("backbone", _backbone, batch.images)
+    levels = forward("pyramid", _pyramid, maps)
+    rois, votes = forward("proposals, with their NMS", _propose, levels, batch.extents), []
+    for index in range(config.model.roi.stages):
+        method = functools.partial(_stage, index=index)
+        rois, logits, boxes = forward(f"RoI stage {index + 1}", method, levels, rois, batch.extents)
+        votes.append(logits)
+    forward("the last NMS", _select, boxes, jnp.stack(votes))
+
+    key = jax.random.key(0)
+    images, extents, targets = timed("Train: augmentation", step.augmentation, key, batch)
+    both_ways("backbone", "backbone", functools.partial(_backbone, train=True), images)
+    both_ways("pyramid", "pyramid", _pyramid, maps)
+    both_ways("RPN, RoI stages and losses", "head", _losses, levels, extents, targets, key)
+
+    moments = jax.device_put(step.initial_state(variables)["optimizer"])
+    like_params = moments["momentum"]  # the trained arrays' shapes; their values do not change the time
+    timed("Train: optimiser", step.optimizer.update, like_params, like_params, moments, 0, workloads.LEARNING_RATE)
+    return {"rows": rows}
+
+
+def _backbone(model: Detector, images: jax.Array, train: bool = False) -> list[jax.Array]:
+    return model.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train)
+
+
+def _pyramid(model: Detector, maps: list[jax.Array]) -> list[jax.Array]:
+    return model.pyramid(maps)
+
+
+def _propose(model: Detector, levels: list[jax.Array], extents: jax.Array) -> jax.Array:
+    return geometry.rect_to_box(model.head.rpn.propose(levels, extents).rects)
+
+
+def _stage(model: Detector, levels: list[jax.Array], rois: jax.Array, extents: jax.Array, index: int) -> tuple:
+    stage = model.head.stages[index]
+    logits, deltas = stage(*flatten_levels(levels, model.pyramid.strides), rois)
+    return stage.refine(rois, logits, deltas, extents), logits, stage.decode(rois, deltas, extents)
+
+
+def _select(model: Detector, boxes: jax.Array, votes: jax.Array) -> Any:
+    scores = nn.softmax(votes.mean(axis=0))[..., :-1]
+    return jax.vmap(select_detections, (0, 0, None))(boxes, scores, model.head.selection)
+
+
+def _losses(model: Detector, levels: list[jax.Array], *rest: Any) -> dict[str, jax.Array]:
+    return model.head.losses(levels, *rest, 0.5)[0]

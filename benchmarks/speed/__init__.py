@@ -1,0 +1,1 @@
+"""Times jaxrot and MMRotate on the CPU."""

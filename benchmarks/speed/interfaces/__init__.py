@@ -1,0 +1,1 @@
+"""Times every command and public function, and how each grows with its input."""

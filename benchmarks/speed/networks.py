@@ -1,0 +1,118 @@
+"""The product's own training step and predictor, set up for timing without data or trained weights."""
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from benchmarks.speed import workloads
+from benchmarks.speed.flops import count_flops
+from data_pipeline.batch import Batch
+from data_pipeline.labels.dota import DOTA_CLASSES
+from jaxrot.config.loading import load_config
+from jaxrot.inference.network import Network, fetch
+from jaxrot.inference.predictions import Predictions, box_corners
+from jaxrot.models.build import Variables, build_model
+from jaxrot.models.weights.backbone import resolve_backbone
+from jaxrot.training.devices import data_mesh, replicate, shard_batch, to_host
+from jaxrot.training.experiment import build_train_step, initial_variables
+from jaxrot.training.step import Clock
+
+_CLUSTERED_RATIOS = (0.25, 0.5, 1.0, 2.0, 4.0)  # in place of K-means on a dataset: only their number costs time
+
+
+def timed_config(name: str, dtype: str = "float32", small: bool = False) -> ConfigDict:
+    """A shipped config, resolved: frozen as with ImageNet weights, and with a fixed number of boxes into NMS.
+
+    A `small` one has a narrow network and a small tile.
+    """
+    config, _ = load_config(name)
+    model = config.model
+    resolve_backbone(config)
+    model.backbone.weights, model.dtype = "none", dtype
+    model.rpn.ratios = model.rpn.ratios or _CLUSTERED_RATIOS
+    # MMRotate's ReDet is for DOTA-v1.0.
+    config.data.protocol = "dota-v1.5" if name.startswith("rebidet") else "dota-v1.0"
+    config.data.classes = DOTA_CLASSES[config.data.protocol]
+    config.predict.update(score_threshold=0.0, candidates=workloads.CANDIDATES)
+    if small:
+        config.data.update(tile=(workloads.tile_size(small),) * 2, gap=32)
+        model.backbone.update(depth=18, width=8)
+        model.pyramid.channels = 16
+        model.retinanet.update(width=16, depth=2, candidates=100)
+        model.rpn.update(samples=32, candidates=60, proposals=100, train_candidates=60, train_proposals=100)
+        model.roi.update(hidden=32, samples=48)
+    return config
+
+
+def calibrated_variables(config: ConfigDict) -> Variables:
+    """Random variables whose running statistics are those of a tile. With 0 and 1, frozen norms let values explode."""
+    variables, model = initial_variables(config), build_model(config)
+    model = model.clone(backbone=model.backbone.clone(frozen_stages=-1, frozen_statistics=False))
+    images = workloads.noise_tiles(min(workloads.CALIBRATION_SIZE, *config.data.tile), 1).images
+
+    def update(variables: Variables, images: jax.Array) -> dict:
+        return model.apply(variables, images, True, method="features", mutable=["batch_stats"])[1]["batch_stats"]
+
+    update = jax.jit(update, compiler_options={"xla_backend_optimization_level": 0})
+
+    def updated_from(value: float) -> dict:
+        start = jax.tree.map(lambda x: np.full_like(x, value), variables["batch_stats"])
+        return to_host(update(variables | {"batch_stats": start}, images))
+
+    # An update is linear in the old value, so two of them give its fixed point.
+    statistics = jax.tree.map(lambda zero, one: zero / (1 - (one - zero)), updated_from(0), updated_from(1))
+    return variables | {"batch_stats": statistics}
+
+
+def noise_batch(config: ConfigDict, size: int = 1, objects: int = workloads.OBJECTS) -> Batch:
+    """`size` of the tiles that MMRotate is given, as the loader would yield them."""
+    tiles = workloads.noise_tiles(config.data.tile[0], len(config.data.classes), size, objects)
+    quads = box_corners(tiles.boxes.reshape(-1, 5)).reshape(size, objects, 4, 2).astype(np.float32)
+    return Batch(tiles.images, tiles.extents, quads, tiles.labels, tiles.valid, np.arange(size, dtype=np.int32))
+
+
+def step_arguments(batch: Batch, step: int = 0) -> tuple:
+    """What follows the state in a call of the step."""
+    batch, signals = shard_batch((batch, np.zeros(len(batch.tiles), np.int32)), data_mesh())
+    return batch, Clock(np.uint32(0), np.int32(step), np.float32(0), np.float32(workloads.LEARNING_RATE)), signals
+
+
+class Training:
+    """Steps on one batch, as `train` takes them: from NumPy arrays through augmentation to the optimiser."""
+
+    def __init__(self, config: ConfigDict, variables: Variables, batch: Batch) -> None:
+        step, mesh = build_train_step(config), data_mesh()
+        self.state = replicate(step.initial_state(variables), mesh)
+        self._step, self._batch, self._done = step.jit(mesh), batch, 0
+
+    def __call__(self, steps: int = 1) -> dict[str, float]:
+        """Waits for the last of `steps` steps, and gives its metrics."""
+        for _ in range(steps):
+            self.state, outcome = self._step(self.state, *step_arguments(self._batch, self._done))
+            self._done += 1
+        jax.block_until_ready(self.state)
+        if not outcome.finite:
+            raise FloatingPointError(f"Step {self._done} is not finite.")
+        return {name: float(value) for name, value in jax.device_get(outcome.metrics).items()}
+
+    def flops(self) -> int:
+        return count_flops(self._step, self.state, *step_arguments(self._batch))
+
+
+class Prediction:
+    """Predictions on one batch, as `predict` makes them: from NumPy pixels through NMS to NumPy boxes."""
+
+    def __init__(self, config: ConfigDict, variables: Variables, batch: Batch) -> None:
+        network = Network(build_model(config), variables, tuple(config.data.tile), len(batch.images))
+        self._start = lambda: network.start(batch.images, batch.extents)
+
+    def __call__(self, batches: int = 1) -> list[Predictions]:
+        """The last of `batches` batches' detections. Each batch starts before the one before it is fetched."""
+        running = self._start()
+        for _ in range(batches - 1):
+            finished, running = running, self._start()
+            fetch(finished)
+        return fetch(running)
+
+    def flops(self) -> int:
+        return count_flops(self._start)
