@@ -27,6 +27,8 @@ from jaxrot.workdir import Workdir  # noqa: E402
 
 MOMENTS = ("tiling", "starting", "training", "saving", "evaluating")  # of each broken run, in this order
 KILL_STEPS, KILL_CHECKPOINT_EVERY = 60, 10
+# When TFDS imports urllib3, that binds a socket to ::1 and closes it, to learn whether the system has IPv6.
+IPV6_PROBE = re.compile(r'bind\(.*sin6_port=htons\(0\).*"::1"')
 FLAT = 0.02  # the largest growth of memory, as a share, that counts as none
 
 
@@ -45,6 +47,7 @@ class Run:
             f"--workdir={self.workdir.path}",
             *(f"--config.train.{key}={value}" for key, value in train.items()),
         ]
+        self._started = 0.0
         self._environment = os.environ | {
             "JAX_PLATFORMS": "cpu",
             "JAXROT_CACHE": str(self.tiles.parent),
@@ -52,6 +55,7 @@ class Run:
         }
 
     def start(self, words: list[str], under: tuple[str, ...] = ()) -> subprocess.Popen:
+        self._started = time.time()
         with (self.folder / "output.txt").open("w") as output:
             command = [*under, sys.executable, str(ROOT / "run.py"), *words]
             return subprocess.Popen(command, env=self._environment, stdout=output, stderr=output)
@@ -65,10 +69,17 @@ class Run:
         return log[-1]["step"] if log else 0
 
     def is_tiling(self) -> bool:
-        return any(self.tiles.glob("*.partial"))
+        return self._has_partial(self.tiles)
 
     def is_saving(self) -> bool:
-        return (self.workdir.checkpoints / ".partial").exists()
+        return self._has_partial(self.workdir.checkpoints)
+
+    def _has_partial(self, folder: Path) -> bool:
+        """Whether the latest process has a half-written folder there. An earlier one may have left its own."""
+        try:
+            return any(path.stat().st_mtime > self._started for path in folder.glob("*.partial"))
+        except FileNotFoundError:
+            return False
 
     def result(self) -> tuple:
         """The final state's bytes, every logged step with its loss, and the scores."""
@@ -158,8 +169,8 @@ def network(scratch: Path, args: argparse.Namespace) -> bool:
         run.finish(run.start([name, *words], strace))
         lines = trace.read_text().splitlines()
         assert any("execve" in line for line in lines), "strace recorded nothing."
-        found = [line for line in lines if re.search(r"AF_INET|\blisten\(", line)]
-        print(f"{name}: {len(found)} calls with an internet address, loopback included", *found, sep="\n  ")
+        found = [line for line in lines if re.search(r"AF_INET|\blisten\(", line) and not IPV6_PROBE.search(line)]
+        print(f"{name}: {len(found)} network calls, loopback included", *found, sep="\n  ")
         clean &= not found
     return clean
 
