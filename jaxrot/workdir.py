@@ -20,7 +20,7 @@ class Workdir:
     """The folder of one run, or of an export. It holds no absolute path that it needs, so it can be moved."""
 
     def __init__(self, path: "str | os.PathLike[str]") -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
         self.scenes = self.path / "trained_on.json"
         self.checkpoints = self.path / "checkpoints"

@@ -1,6 +1,7 @@
 """The command line. Each command is a module here with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import errno
 import importlib
 import logging
 import os
@@ -78,7 +79,9 @@ def _overview() -> str:
 
 
 def _report(error: Exception, status: int) -> int:
-    print(f"jaxrot: error: {error}", file=sys.stderr, flush=True)
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = ". Make room, and run the same command again." if full else ""
+    print(f"jaxrot: error: {error}{remedy}", file=sys.stderr, flush=True)
     return status
 
 

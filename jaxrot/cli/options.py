@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from data_pipeline.errors import InputError
 
@@ -45,7 +46,11 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
                 word = f"{word}={value}"
             word = f"{_OVERRIDE_FLAG}={word.removeprefix(_OVERRIDE)}"
         rewritten.append(word)
-    return parser.parse_intermixed_args(rewritten)
+    args = parser.parse_intermixed_args(rewritten)
+    for name, given in vars(args).items():
+        if isinstance(given, Path):  # Shells leave the tilde in --flag=~/folder as it is.
+            setattr(args, name, given.expanduser())
+    return args
 
 
 def checkpoint_step(text: str) -> int | str:

@@ -27,7 +27,7 @@ def check_inputs(config: ConfigDict, data: Path, workdir: Workdir) -> None:
         missing.append(_missing_data(config, data))
     if not workdir.steps():  # A run that resumes has its weights.
         if config.train.init_from:
-            Workdir(config.train.init_from).read_config()
+            _check_source(Workdir(config.train.init_from))
         else:
             try:
                 check_backbone_weights(config)
@@ -56,6 +56,12 @@ def _check_workdir(workdir: Workdir, data: Path) -> None:
             workdir.read_config()
         except InputError as error:
             raise InputError(f"Training would overwrite files in {workdir.path}. {error}") from error
+
+
+def _check_source(source: Workdir) -> None:
+    source.read_config()
+    if not (source.steps() or source.weights.exists()):
+        raise InputError(f"train.init_from names {source.path}, which has no checkpoint yet. Train it first.")
 
 
 def _missing_data(config: ConfigDict, data: Path) -> str:

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from data_pipeline.generated import generate_dataset
 from jaxrot.cli import COMMANDS, main, options
+from jaxrot.config.schema import default_config
+from jaxrot.workdir import Workdir
 
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests/fixtures/tiny.py"
@@ -66,6 +68,7 @@ def parse(*words):
     parser = argparse.ArgumentParser(allow_abbrev=False)
     options.add_config(parser)
     parser.add_argument("inputs", nargs="*")
+    parser.add_argument("--out", type=Path)
     return options.parse(parser, words)
 
 
@@ -73,6 +76,10 @@ def parse(*words):
 def test_an_override_keeps_its_value_in_either_spelling_and_any_place(value):
     args = parse(f"--config.a.b={value}", "one", "--config", "c.py", "--config.seed", value, "two")
     assert (args.config, args.overrides, args.inputs) == ("c.py", [f"a.b={value}", f"seed={value}"], ["one", "two"])
+
+
+def test_a_tilde_that_the_shell_left_means_the_home_folder():
+    assert parse("--config=c.py", "--out=~/found").out == Path.home() / "found"
 
 
 def test_an_override_without_a_value_is_refused(capsys):
@@ -142,6 +149,11 @@ def test_a_broken_label_line_is_named(refusal, data, split):
 def test_a_missing_or_unreadable_image_is_named(refusal, data, spoil):
     spoil(data / "train/images/scene0000.png")
     assert "scene0000" in refusal()
+
+
+def test_fine_tuning_a_run_without_a_checkpoint_is_refused(refusal, tmp_path):
+    Workdir(tmp_path / "source").write_config(default_config())
+    assert "no checkpoint yet" in refusal(f"--config.train.init_from={tmp_path / 'source'}")
 
 
 def test_a_work_directory_inside_the_dataset_is_refused(refusal, data):

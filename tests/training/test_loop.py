@@ -1,7 +1,9 @@
 """What a run writes, and how it stops, resumes and is extended, on the stand-in model."""
 
+import errno
 import shutil
 import struct
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -141,6 +143,12 @@ def test_a_second_live_run_is_refused(train, workdir):
     with workdir.lock():
         result = train(workdir)
     assert result.returncode == 2 and "Another run is training" in result.stderr
+
+
+def test_a_disk_that_fills_under_the_log_is_named(train, workdir, monkeypatch):
+    monkeypatch.setattr("jaxrot.workdir.Workdir.append_log", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    result = train(workdir)
+    assert result.returncode == 2 and "No space left. Make room" in result.stderr
 
 
 def test_a_non_finite_step_is_skipped_and_named(train, workdir):
