@@ -5,7 +5,6 @@ import logging
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
