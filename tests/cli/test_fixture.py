@@ -1,0 +1,47 @@
+"""Work directories that earlier releases wrote must open, predict as they did, and resume."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import jaxrot
+from data_pipeline.generated import generate_dataset
+from jaxrot.workdir import FORMAT_VERSION, Workdir
+from tests.training.comparing import final_state
+from tests.training.launch import ROOT, launch
+
+pytestmark = pytest.mark.parametrize(
+    "fixture",
+    [ROOT / f"tests/fixtures/workdir-v{version}" for version in range(1, FORMAT_VERSION + 1)],
+    ids=lambda path: path.name,
+)
+
+
+def test_it_is_small(fixture):
+    assert 0 < sum(path.stat().st_size for path in fixture.rglob("*") if path.is_file()) < 400_000
+
+
+def test_it_predicts_what_it_did(fixture):
+    recorded = json.loads((fixture / "detections.json").read_bytes())
+    detector = jaxrot.load(fixture, step="best")
+    found = detector.predict(fixture / "scene.png")[: len(recorded["scores"])]
+    assert list(detector.classes) == recorded["classes"]
+    assert found.labels.tolist() == recorded["labels"]
+    np.testing.assert_allclose(found.scores, recorded["scores"], atol=1e-3)
+    np.testing.assert_allclose(found.boxes, recorded["boxes"], atol=1e-2)
+
+
+def test_it_resumes(fixture, tmp_path):
+    workdir, config = Workdir(shutil.copytree(fixture, tmp_path / "run")), tmp_path / "saved.py"
+    config.write_text(f"from jaxrot.workdir import Workdir\nget_config = Workdir({str(fixture)!r}).read_config\n")
+    generate_dataset(tmp_path / "data", 3)
+    words = [f"--config={config}", f"--data={tmp_path / 'data'}", f"--workdir={workdir.path}"]
+    result = launch([*words, "--config.train.steps=5"])
+    assert result.returncode == 0 and "Resuming from step 3 of 5" in result.stderr, result.stderr
+
+    assert [line["step"] for line in workdir.read_log()] == [1, 2, 3, 4, 5] and workdir.steps() == [3, 5]
+    assert json.loads(workdir.metrics.read_bytes())["step"] == 5
+    before, after = (final_state(run)["params"]["head"]["rpn"]["conv"]["kernel"] for run in (Workdir(fixture), workdir))
+    assert 0 < np.linalg.norm(after - before) < 0.01 * np.linalg.norm(before)
