@@ -18,7 +18,6 @@ from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import find_protocol
 from jaxrot.inference.predictions import Predictions
-from jaxrot.training.devices import enable_compilation_cache
 
 CONFIDENT = 0.5
 COMMON = 40  # a class with more objects than this has a meaningful AP
@@ -31,7 +30,6 @@ def main() -> None:
     parser.add_argument("--split", default="val")
     args = parser.parse_args()
 
-    enable_compilation_cache()
     detectors = {merge: jaxrot.load(args.workdir, merge=merge) for merge in ("nms", "seams")}
     config, classes = detectors["seams"].config, detectors["seams"].classes
     dataset = open_dataset(args.data, [args.split], classes)

@@ -32,8 +32,6 @@ def run(args: argparse.Namespace) -> None:
     dataset = open_dataset(data, [split], config.data.classes)
 
     from jaxrot.evaluation.run import evaluate_split
-    from jaxrot.training.devices import enable_compilation_cache
 
-    enable_compilation_cache()
     detector = load(args.workdir, args.step, args.overrides)
     evaluate_split(detector, dataset, split, out=out, trained_on=workdir.trained_on(), log=workdir.read_log())

@@ -44,9 +44,6 @@ def run(args: argparse.Namespace) -> None:
     trained.check_out(args.out)
     images = find_images(args.inputs, args.out)
 
-    from jaxrot.training.devices import enable_compilation_cache
-
-    enable_compilation_cache()
     detector = load(args.workdir, args.step, args.overrides)
     picture_score = READABLE_SCORE if args.picture_score is None else args.picture_score
     predict_files(detector, images, args.out, args.format, picture_score)

@@ -62,11 +62,11 @@ def _demo(config: ConfigDict) -> None:
     config.augment.rotate = config.augment.grey = config.augment.swap_channels = 0.0
     config.model.backbone.width = 16
     config.model.pyramid.channels = 32
-    config.model.rpn.update(samples=64, train_candidates=100, train_proposals=100, candidates=100, proposals=100)
+    config.model.rpn.update(samples=64, train_candidates=100, train_proposals=100, proposals=200)
     config.model.roi.update(hidden=128, samples=32)
-    config.predict.update(candidates=256, max_detections=100)
-    config.train.steps = 1200
-    config.train.log_every = 20
+    config.predict.update(candidates=800, max_detections=200)
+    config.train.steps = 1000
+    config.train.log_every = 50
     config.train.checkpoint_every = 500
 
 

@@ -24,6 +24,7 @@ ADJUSTABLE = (
     "model.dtype",
     "model.rpn.proposals",
     "model.rpn.candidates",
+    "model.retinanet.candidates",
     "data.tile",
     "data.gap",
     "data.scales",
@@ -49,7 +50,9 @@ def load(
 
     from jaxrot.inference.detector import Detector
     from jaxrot.training.checkpoints import restore_variables
+    from jaxrot.training.devices import enable_compilation_cache
 
+    enable_compilation_cache()
     variables, restored_step = restore_variables(Workdir(workdir), step)
     return Detector(config, variables, step=restored_step)
 

@@ -61,8 +61,8 @@ def cap_warning(tiles: int) -> str:
     """What to tell the user when tiles were too crowded for the model's caps."""
     return (
         f"{tiles} tile(s) reached a cap on proposals or detections, so objects may be missing. Raise "
-        "predict.max_detections and predict.candidates, and for a two-stage model model.rpn.proposals and "
-        "model.rpn.candidates, as in --config.predict.max_detections=4000."
+        "predict.max_detections, predict.candidates, and either model.rpn.proposals and model.rpn.candidates or "
+        "model.retinanet.candidates, as in --config.predict.max_detections=4000."
     )
 
 

@@ -8,7 +8,7 @@ from jaxrot.ops.winograd import winograd_convolve
 
 # Below these sizes, Winograd's transforms cost more than the multiplications that they save.
 _WINOGRAD_CHANNELS = 128
-_WINOGRAD_CELLS = 48 * 48
+_WINOGRAD_CELLS = 32 * 32
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:

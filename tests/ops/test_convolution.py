@@ -40,7 +40,7 @@ def test_every_form_of_convolution_equals_the_direct_one(size, stride, sides, ch
     assert_same_values_and_gradients(lambda *a: convolve(*a, stride), lambda *a: plain(*a, stride), *inputs)
 
 
-@pytest.mark.parametrize("sides", [(1, 2), (8, 4), (7, 13)])
+@pytest.mark.parametrize("sides", [(1, 2), (7, 13), (90, 66)])
 def test_winograd_takes_any_size(sides):
     assert_same_values_and_gradients(winograd_convolve, plain, normal(2, *sides, 3), normal(3, 3, 3, 5))
 
