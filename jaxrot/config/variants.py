@@ -42,7 +42,7 @@ def _cpu(config: ConfigDict) -> None:
     config.augment.zoom = 0.3
     config.augment.shift = 0.1
     config.augment.colour = 0.2
-    config.train.steps = 6000
+    config.train.steps = 5000
     config.train.log_every = 50
     config.train.checkpoint_every = 500
 
@@ -62,7 +62,7 @@ def _demo(config: ConfigDict) -> None:
     config.augment.rotate = config.augment.grey = config.augment.swap_channels = 0.0
     config.model.backbone.width = 16
     config.model.pyramid.channels = 32
-    config.model.rpn.update(samples=64, train_candidates=100, train_proposals=100, proposals=200)
+    config.model.rpn.update(samples=64, train_candidates=100, train_proposals=100, candidates=1000, proposals=200)
     config.model.roi.update(hidden=128, samples=32)
     config.predict.update(candidates=800, max_detections=200)
     config.train.steps = 1000
@@ -75,12 +75,12 @@ def _small_network(config: ConfigDict) -> None:
     config.model.backbone.update(depth=18, width=32, weights="none")
     config.model.pyramid.channels = 64
     config.model.rpn.update(scales=(4.0,), positive_iou=0.5, inside_only=False)
-    config.model.rpn.update(train_candidates=300, train_proposals=300, candidates=1000, proposals=500)
+    config.model.rpn.update(train_candidates=300, train_proposals=300, candidates=3000, proposals=800)
     config.model.roi.update(hidden=256, grid=1, finest_size=20.0, samples=64, positive_share=0.5)
     for stage in (config.model.roi.stage1, config.model.roi.stage2, config.model.roi.stage3):
         stage.stds = (*stage.stds[:4], stage.stds[0])
     config.augment.min_side = 2.0
-    config.predict.update(candidates=2000, max_detections=500)
+    config.predict.update(candidates=4000, max_detections=1000)
     config.train.update(optimizer="adamw", schedule="cosine", weight_decay=0.05, clip_norm=10.0)
     config.train.update(batch_size=4, base_batch_size=4, base_learning_rate=2e-3, bias_gradient_factor=1.0)
     config.train.update(warmup_share=0.04, warmup_start=0.05)
