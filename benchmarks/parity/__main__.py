@@ -11,6 +11,7 @@ import json
 import lzma
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -65,21 +66,29 @@ def convert(case: Case, checkpoint: Path) -> tuple:
         return Workdir(folder).read_config(), restore_variables(folder)[0]
 
 
-def compare(case: Case, tiles: Tiles, folder: Path) -> dict:
+def compare(case: Case, tiles: Tiles, folder: Path) -> Iterator[dict]:
+    """The results, as they come."""
     recorded = dict(np.load(folder / "recorded.npz"))
     config, before = convert(case, folder / "before.pth")
     outputs, detections = measure.compare_outputs(config, before, tiles, recorded, case)
     twins = {name: measure.has_twin(rows, detections) for name, rows in recorded.items() if "detections" in name}
-    losses, after = measure.train(config, before, tiles, recorded)
-    return {
+    yield {
         "levels": max(error for name, error in outputs.items() if name.startswith("level")),
         "heads": max(error for name, error in outputs.items() if not name.startswith("level")),
         "twins": {name: f"{found.sum()} of {len(found)}" for name, found in twins.items()},
         "without_twin": recorded["detections"][~twins["detections"]].astype(float).round(4).tolist(),
-        "assignment": measure.compare_anchors(config, before, tiles, recorded),
-        "losses": losses,
-        "updates": measure.update_errors(before, after, convert(case, folder / "after.pth")[1]),
     }
+    yield measure.compare_anchors(config, before, tiles, recorded)
+    train, theirs = measure.trainer(config, before, tiles, recorded), convert(case, folder / "after.pth")[1]
+    for replay in (True, False):
+        losses, ours = train(replay)
+        yield {"replayed": replay, "losses": losses, "updates": measure.update_errors(before, ours, theirs)}
+
+
+def compare_with_itself(case: Case, folder: Path, native: Path) -> dict:
+    """How far rounding alone moves MMRotate's weights: its steps with another convolution algorithm."""
+    before, *after = (convert(case, x)[1] for x in (folder / "before.pth", native / "after.pth", folder / "after.pth"))
+    return {"mmrotate_against_itself": measure.update_errors(before, *after)}
 
 
 def main() -> None:
@@ -89,6 +98,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path)
     parser.add_argument("--size", type=int, default=512, help="of the tiles")
     parser.add_argument("--models", nargs="+", choices=FULL, default=list(FULL))
+    parser.add_argument("--itself", action="store_true", help="compare MMRotate's training with its own, not with ours")
+    parser.add_argument(
+        "--float64-norm", action="store_true", help="MMRotate clips by a gradient norm taken in float64"
+    )
     parser.add_argument("--record-tests", action="store_true")
     args = parser.parse_args()
     if args.record_tests:
@@ -101,12 +114,23 @@ def main() -> None:
     if not args.data or not args.out:
         parser.error("give --data and --out, or --record-tests")
     tiles = real_tiles(args.data, args.size)
-    for name in args.models:
-        folder = args.out.resolve() / f"{name}-{args.size}"
+
+    def recording(name: str, *flags: str) -> Path:
+        flags += ("--float64-norm",) if args.float64_norm else ()
+        folder = args.out.resolve() / "".join([f"{name}-{args.size}", *flags])
         if not (folder / "recorded.npz").exists():
             folder.mkdir(parents=True, exist_ok=True)
-            record(args.peer, name, tiles, folder / "recorded.npz")
-        print(json.dumps({"model": name, "size": args.size, **compare(FULL[name], tiles, folder)}), flush=True)
+            record(args.peer, name, tiles, folder / "recorded.npz", *flags)
+        return folder
+
+    for name in args.models:
+        folder = recording(name)
+        if args.itself:
+            results = iter([compare_with_itself(FULL[name], folder, recording(name, "--native"))])
+        else:
+            results = compare(FULL[name], tiles, folder)
+        for result in results:
+            print(json.dumps({"model": name, "size": args.size, **result}), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
 """Runs jaxrot on the weights and tiles of a recording, and measures how far it is from MMRotate."""
 
+import copy
+import functools
 import json
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -15,9 +19,12 @@ from benchmarks.parity.cases import STEPS, Arrays, Case, Tiles, lots, seeded_ten
 from jaxrot import geometry
 from jaxrot.models.build import Variables, build_model, trainable_mask
 from jaxrot.models.detector import Detector
+from jaxrot.models.retinanet import RetinaNetHead
+from jaxrot.models.rpn import RPN, Proposals
 from jaxrot.models.weights.files import WeightsFile
 from jaxrot.models.weights.names import TorchLayout
 from jaxrot.ops import sampling
+from jaxrot.ops.assignment import Assignment
 from jaxrot.ops.levels import flatten_levels
 from jaxrot.ops.structures import Detections, Targets
 from jaxrot.training.optimizer import Optimizer
@@ -79,9 +86,12 @@ def has_twin(theirs: np.ndarray, ours: Detections) -> np.ndarray:
 
 
 def compare_anchors(config: ConfigDict, variables: Variables, tiles: Tiles, recorded: Arrays) -> dict[str, float]:
-    """How many anchors have another label or object than in MMRotate, and the error of the targets that it sampled."""
+    """How many anchors have another label or object than in MMRotate, and the error of the targets that it sampled.
 
-    def compute(model: Detector) -> tuple[jax.Array, jax.Array]:
+    An anchor is `tied` if its IoU is its object's best but for rounding, which then decides whether it is rescued.
+    """
+
+    def compute(model: Detector) -> tuple[jax.Array, ...]:
         head, targets = model.head, _targets(tiles)
         shapes = tuple(tuple(-(-side // s) for side in tiles.images.shape[1:3]) for s in model.pyramid.strides)
         if config.model.kind == "retinanet":
@@ -93,41 +103,76 @@ def compare_anchors(config: ConfigDict, variables: Variables, tiles: Tiles, reco
             assignment = jax.vmap(head.rpn.match, (None, 0, 0))(anchors, tiles.extents, targets)
             boxes = geometry.enclosing_rect(targets.boxes)
         owners = jnp.where(assignment.positive, assignment.index + 1, jnp.where(assignment.negative, 0, -1))
-        return owners, coder.encode(anchors, jnp.take_along_axis(boxes, assignment.index[..., None], axis=1))
+        deltas = coder.encode(anchors, jnp.take_along_axis(boxes, assignment.index[..., None], axis=1))
+        return owners, deltas, anchors, boxes
 
-    owners, targets = jax.device_get(jax.jit(lambda v: build_model(config).apply(v, method=compute))(variables))
-    theirs = np.stack([recorded[f"owners{i}"] for i in range(len(owners))])
+    run = jax.jit(lambda variables: build_model(config).apply(variables, method=compute))
+    (owners, targets, anchors, boxes), theirs = jax.device_get(run(variables)), _owners(recorded)
+    overlap, tied = geometry.iou if anchors.shape[-1] == 5 else geometry.rect_iou, 0
+    for tile, anchor in np.argwhere(owners != theirs):
+        iou = np.asarray(overlap(boxes[tile, max(owners[tile, anchor], theirs[tile, anchor]) - 1], anchors))
+        tied += bool(iou[anchor] > iou.max() * (1 - 1e-5))
     errors = [relative_error(x[recorded[f"sampled{i}"]], recorded[f"targets{i}"]) for i, x in enumerate(targets)]
     return {
         "anchors": owners.size,
         "positive": int(np.sum(theirs > 0)),
         "different": int(np.sum(owners != theirs)),
+        "tied": tied,
         "targets": max(errors),
     }
 
 
-def train(
-    config: ConfigDict, variables: Variables, tiles: Tiles, recorded: Arrays
-) -> tuple[dict[str, list], Variables]:
-    """The relative error of each loss term at each step, and the variables after the last."""
+def trainer(config: ConfigDict, variables: Variables, tiles: Tiles, recorded: Arrays) -> Callable[..., tuple]:
+    """A function that takes MMRotate's steps, and returns each loss term's errors and the variables after the last.
+
+    With `replay=True` it trains on MMRotate's own samples: the RPN's proposals, if they were recorded, or
+    RetinaNet's anchor labels. These carry no gradient, but they are discrete choices, which rounding can change.
+    """
+    config = copy.deepcopy(config)
     config.train.learning_rate = float(recorded["learning_rate"])
-    schedule = Schedule.from_config(config.train, tiles_per_epoch=10_000)
-    optimizer = Optimizer.from_config(config.train)
+    schedule, optimizer = Schedule.from_config(config.train, 10_000), Optimizer.from_config(config.train)
     step = TrainStep(build_model(config), lambda _, batch: batch.inputs, optimizer, lambda p: trainable_mask(config, p))
     batch = _Batch((tiles.images, tiles.extents, _targets(tiles)), np.zeros(len(tiles.images), np.int32))
-    state, run, theirs = step.initial_state(variables), jax.jit(step.__call__), json.loads(recorded["losses"].item())
+    theirs, owners = json.loads(recorded["losses"].item()), _owners(recorded)
 
     def draw_lots(key: jax.Array, shape: tuple[int]) -> jax.Array:
         return jnp.asarray(lots(shape[0], shuffled=shape[0] == len(recorded["owners0"])))
 
-    errors: dict[str, list] = {name: [] for name in theirs}
-    with mock.patch.object(sampling, "draw_lots", draw_lots):
+    @jax.jit
+    def take_step(state: dict, batch: _Batch, clock: Clock, rects: jax.Array | None, replay: jax.Array) -> tuple:
+        def replayed(owner: type, method: str, recording: Callable[[Any], Any]) -> Any:
+            own = getattr(owner, method)
+
+            def choose(*args: Any, **keywords: Any) -> Any:
+                result = own(*args, **keywords)
+                return jax.tree.map(functools.partial(jnp.where, replay), recording(result), result)
+
+            return mock.patch.object(owner, method, choose)
+
+        def proposals(own: Proposals) -> Proposals:
+            return own._replace(rects=rects, valid=jnp.any(rects, axis=-1))
+
+        def labels(own: tuple[Assignment, jax.Array]) -> tuple[Assignment, jax.Array]:
+            return Assignment(np.maximum(owners - 1, 0), own[0].iou, owners > 0, owners == 0), own[1]
+
+        with ExitStack() as stack:
+            stack.enter_context(mock.patch.object(sampling, "draw_lots", draw_lots))
+            stack.enter_context(replayed(RetinaNetHead, "assign", labels))
+            if rects is not None:
+                stack.enter_context(replayed(RPN, "propose", proposals))
+            return step(state, batch, clock, batch.tiles)
+
+    def train(replay: bool = False) -> tuple[dict[str, list[float]], Variables]:
+        state, errors = step.initial_state(variables), {name: [] for name in theirs}
         for i in range(STEPS):
             clock = Clock(np.uint32(0), np.int32(i), np.float32(0), np.float32(schedule.learning_rate(i)))
-            state, outcome = jax.device_get(run(state, batch, clock, batch.tiles))
+            rects = recorded["proposals"][i] if "proposals" in recorded else None
+            state, outcome = jax.device_get(take_step(state, batch, clock, rects, np.bool_(replay)))
             for name, values in theirs.items():
                 errors[name].append(abs(float(outcome.metrics[name]) / values[i] - 1))
-    return errors, {kind: state[kind] for kind in variables}
+        return errors, {kind: state[kind] for kind in variables}
+
+    return train
 
 
 def update_errors(before: Variables, ours: Variables, theirs: Variables) -> dict[str, float]:
@@ -158,6 +203,11 @@ def projected_update_errors(
 def _ratio(error: float, update: float) -> float:
     """Where MMRotate changed nothing, any change of ours is infinitely wrong."""
     return float(error / update) if update else float("inf") if error else 0.0
+
+
+def _owners(recorded: Arrays) -> np.ndarray:
+    """[2, anchors]: -1 for an ignored anchor, 0 for a negative, and n for a positive of the nth object."""
+    return np.stack([recorded["owners0"], recorded["owners1"]]).astype(np.int32)
 
 
 def _targets(tiles: Tiles) -> Targets:

@@ -15,6 +15,8 @@ from mmrotate.models import build_detector
 from benchmarks.parity.cases import Arrays, Case, Tiles, seeded_tensors
 
 _OUTPUTS = ("rpn_cls", "rpn_reg", "fc_cls", "fc_reg", "retina_cls", "retina_reg")
+# At a spread of 1, stage 1 would turn each RoI by several full turns, and rounding would decide what stage 2 sees.
+_DELTA_SPREADS = {"rpn_reg": 0.2, "fc_reg": 0.1}
 _LEARNED = ("weight", "weights", "bias", "running_mean", "running_var")
 
 
@@ -83,11 +85,13 @@ def learned_shapes(model: torch.nn.Module) -> dict[str, list[int]]:
     return {name: list(x.shape) for name, x in model.state_dict().items() if name.rpartition(".")[2] in _LEARNED}
 
 
-def condition(model: torch.nn.Module, batch: dict, fit_norms: bool) -> tuple[Arrays, Arrays]:
+def condition(model: torch.nn.Module, batch: dict, realistic: bool) -> tuple[Arrays, Arrays]:
     """Gives `model` seeded weights, scaled so that each layer's output on `batch` has a spread of 1.
 
-    Output layers are centred too, and class scores lowered until most are below the threshold. With `fit_norms`,
-    the running statistics are the batch's, disturbed. Returns the gains, and the output layers' biases.
+    Output layers are centred too, and class scores lowered until most are below the threshold. If `realistic`,
+    the running statistics are the batch's, disturbed, and the cascade's deltas are small, as a trained one's are.
+
+    Returns the gains, and the output layers' biases.
     """
     shapes = learned_shapes(model)
     seeded = seeded_tensors(shapes, {})
@@ -99,7 +103,8 @@ def condition(model: torch.nn.Module, batch: dict, fit_norms: bool) -> tuple[Arr
         if key not in gains:  # A layer that all levels share is fitted on the finest.
             channels = x.transpose(0, 1).flatten(1)
             centred = channels - channels.mean(1, keepdim=True) if kind in _OUTPUTS else channels
-            gains[key] = np.float32(1 / centred.square().mean().sqrt())
+            spread = _DELTA_SPREADS.get(kind, 1.0) if realistic else 1.0
+            gains[key] = np.float32(spread / centred.square().mean().sqrt())
             if kind in _OUTPUTS:
                 shift = _class_shift(kind, centred * gains[key]) - channels.mean(1) * gains[key]
                 biases[name + ".bias"] = seeded[name + ".bias"] + shift.numpy()
@@ -120,7 +125,7 @@ def condition(model: torch.nn.Module, batch: dict, fit_norms: bool) -> tuple[Arr
             hooks.append(layer.register_forward_hook(lambda layer, _, y, name=name: scale(name, layer, y)))
             if layer.bias is not None:
                 unbiased[name + ".bias"] = 0 * seeded[name + ".bias"]
-        elif fit_norms and isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
+        elif realistic and isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
             hooks.append(layer.register_forward_pre_hook(lambda norm, x, name=name: fit(name, norm, x[0])))
     _load(model, unbiased)
     with torch.no_grad():

@@ -11,7 +11,7 @@ from typing import Any
 import mmcv
 import numpy as np
 import torch
-from mmcv.runner import EpochBasedRunner, Hook, build_optimizer
+from mmcv.runner import EpochBasedRunner, Hook, OptimizerHook, build_optimizer
 from mmrotate.datasets import DOTADataset
 
 from benchmarks.parity import peer
@@ -122,7 +122,9 @@ def watch_anchors(model: torch.nn.Module) -> list[Arrays]:
 
 def train(model: torch.nn.Module, config: mmcv.Config, batch: dict, folder: Path, case: Case) -> Arrays:
     """Trains with mmcv's own runner, which writes before.pth and after.pth as it writes any checkpoint."""
-    losses, anchors = [], watch_anchors(model)
+    losses, anchors, proposals = [], watch_anchors(model), []
+    if hasattr(model, "roi_head") and not case.narrow:
+        spy(model.rpn_head, "get_bboxes", lambda _, tiles: proposals.extend(x[:, :4].detach().numpy() for x in tiles))
 
     class Watch(Hook):
         def after_train_iter(self, runner: EpochBasedRunner) -> None:
@@ -143,11 +145,22 @@ def train(model: torch.nn.Module, config: mmcv.Config, batch: dict, folder: Path
     recorded = {"losses": np.array(json.dumps(terms).encode()), "learning_rate": np.array(config.optimizer.lr)}
     for tile in range(len(batch["img"])):
         recorded |= {f"{name}{tile}": value for name, value in anchors[tile].items()}
+    if proposals:  # [steps, tiles, proposals, 4]; a proposal of zeros is padding
+        padded = [np.pad(x, ((0, config.model.train_cfg.rpn_proposal.max_per_img - len(x)), (0, 0))) for x in proposals]
+        recorded["proposals"] = np.reshape(padded, (STEPS, len(batch["img"]), -1, 4))
     if case.narrow:  # One number for each tensor: its update's dot product with a random direction.
         after, probes = model.state_dict(), seeded_tensors({name: [x.size, 1] for name, x in before.items()}, {}, 1)
         products = [(after[name].numpy() - x).ravel() @ probes[name].ravel() for name, x in before.items()]
         recorded["updates"] = np.array(products, np.float32)
     return recorded
+
+
+def _clip_in_float64(hook: OptimizerHook, parameters: Any) -> torch.Tensor:
+    """On a CPU, PyTorch's float32 norm of a tensor with millions of values is too low in its fourth digit."""
+    trained = [x for x in parameters if x.grad is not None]
+    norm = sum(x.grad.double().square().sum() for x in trained).sqrt().float()
+    torch.nn.utils.clip_grads_with_norm_(trained, hook.grad_clip["max_norm"], norm)
+    return norm
 
 
 def main() -> None:
@@ -156,13 +169,15 @@ def main() -> None:
     parser.add_argument("tiles", type=Path)
     parser.add_argument("out", type=Path, help="the .npz to write; a full case's checkpoints go beside it")
     parser.add_argument("--narrow", action="store_true")
+    parser.add_argument("--native", action="store_true", help="train with PyTorch's own convolutions, not oneDNN's")
+    parser.add_argument("--float64-norm", action="store_true")
     args = parser.parse_args()
     case = (NARROW if args.narrow else FULL)[args.case]
 
     config = peer.peer_config(case)
     model, batch = peer.build(config), peer.as_batch(Tiles(**np.load(args.tiles)), config)
     model.CLASSES = DOTADataset.CLASSES[: 3 if case.narrow else None]
-    gains, biases = peer.condition(model, batch, fit_norms=not case.narrow)
+    gains, biases = peer.condition(model, batch, realistic=not case.narrow)
     recipe = {
         "shapes": peer.learned_shapes(model),
         "gains": {name: float(gain) for name, gain in gains.items()},
@@ -170,6 +185,9 @@ def main() -> None:
         "meta": {"config": config.pretty_text, "CLASSES": model.CLASSES},
     }
     recorded = {"recipe": np.array(json.dumps(recipe).encode())} | infer(model, batch, case)
+    torch.backends.mkldnn.enabled = not args.native
+    if args.float64_norm:
+        OptimizerHook.clip_grads = _clip_in_float64
     with tempfile.TemporaryDirectory() as scratch:
         recorded |= train(model, config, batch, Path(scratch) if case.narrow else args.out.parent, case)
     np.savez(args.out, **recorded)

@@ -127,10 +127,9 @@ def unsupported_settings(stored: Stored, kind: str) -> Iterator[str]:
     for key, (default, accepted) in rules.items():
         if (value := _get(stored, key, default)) not in accepted:
             yield f"model.{key}={value!r}"
-    for name, ours in {"mean": IMAGENET_MEAN, "std": IMAGENET_STD, "to_rgb": True}.items():
-        key = _test_key(stored, name)
-        if key and not np.allclose(stored[key], ours, rtol=1e-3):
-            yield f"{key}={stored[key]!r}"
+    for name, ours in {"mean": IMAGENET_MEAN, "std": IMAGENET_STD, "to_rgb": np.array(True)}.items():
+        if (step := _test_key(stored, name)) and not np.allclose(stored[step], ours, rtol=1e-3):
+            yield f"{step}={stored[step]!r}"
 
 
 def translate_settings(stored: Stored, kind: str) -> dict[str, Any]:

@@ -1,0 +1,34 @@
+"""What MMRotate computed on seeded weights. `python -m benchmarks.parity --record-tests` records it again."""
+
+import functools
+import io
+import lzma
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.parity.cases import NARROW
+from benchmarks.parity.measure import seeded_file
+from jaxrot.config.loading import load_config
+from jaxrot.models.weights.mmrotate import import_detector
+
+
+@functools.cache
+def recording(name):
+    packed = (Path(__file__).parent / "recorded" / f"{name}.npz.xz").read_bytes()
+    return dict(np.load(io.BytesIO(lzma.decompress(packed))))
+
+
+def checkpoint(name):
+    """A fresh copy of the checkpoint, with MMRotate's own names, shapes and config text."""
+    return seeded_file(recording(name))
+
+
+@functools.cache
+def imported(name):
+    return import_detector(load_config(NARROW[name].ours, ["model.dtype=float32"])[0], checkpoint(name))
+
+
+def backbone_tensors(name):
+    tensors = checkpoint(name).tensors
+    return {key.removeprefix("backbone."): value for key, value in tensors.items() if key.startswith("backbone.")}

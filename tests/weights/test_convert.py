@@ -1,0 +1,118 @@
+"""What `convert` takes from a checkpoint, and what it refuses."""
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from data_pipeline.errors import InputError
+from jaxrot.cli import main
+from jaxrot.config.loading import load_config
+from jaxrot.models.weights.mmrotate import import_detector
+from jaxrot.models.weights.stored_config import parse_stored_config
+from jaxrot.training.checkpoints import restore_variables
+from jaxrot.workdir import Workdir
+from tests.weights.recordings import checkpoint, imported
+
+SIZES = ("backbone.depth=18", "backbone.width=8", "pyramid.channels=16", "retinanet.width=16", "retinanet.depth=2")
+
+
+def convert(file, spec, *overrides):
+    return import_detector(load_config(spec, overrides)[0], file, [text.partition("=")[0] for text in overrides])
+
+
+def edited(name, old, new):
+    file = checkpoint(name)
+    assert old in file.meta["config"]
+    file.meta["config"] = file.meta["config"].replace(old, new)
+    return file
+
+
+def test_the_stored_config_tells_hrsc_from_dota():
+    hrsc, dota = imported("redet_hrsc")[0], imported("roi_transformer")[0]
+    assert (hrsc.model.roi.stage1.stds[4], hrsc.model.roi.stage2.stds[4]) == (0.1, 0.05)
+    assert (dota.model.roi.stage1.stds[4], dota.model.roi.stage2.stds[4]) == (1.0, 0.5)
+    assert (hrsc.data.fit, hrsc.data.tile, hrsc.data.protocol) == (True, (512, 800), "hrsc2016")
+    assert (dota.data.fit, dota.data.tile, dota.data.gap) == (False, (1024, 1024), 200)
+    assert (hrsc.model.roi.mmcv_offset, hrsc.model.roi.mmcv_blend) == (True, True)
+    assert hrsc.data.classes == ("plane", "baseball-diamond", "bridge")
+    assert hrsc.model.backbone.weights == "none"
+
+
+def test_overrides_win_over_the_checkpoint():
+    config, _ = convert(checkpoint("retinanet"), "retinanet", "data.classes=a,b,c", "predict.nms=0.4")
+    assert (config.data.classes, config.predict.nms, config.predict.max_detections) == (("a", "b", "c"), 0.4, 50)
+
+
+@pytest.mark.parametrize("classes", [("a", "b"), ("a", "b", "A"), "abc"])
+def test_class_names_must_match_the_outputs(classes):
+    file = checkpoint("retinanet")
+    file.meta["CLASSES"] = classes
+    with pytest.raises(InputError, match=r"scores 3 classes.*--config\.data\.classes"):
+        convert(file, "retinanet")
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "message"),
+    [
+        ("redet_hrsc", "roi_transformer", "holds ReDet.*--config=redet"),
+        ("redet_hrsc", "rebidet_sa3_eas", "model.roi.stages=3"),
+        ("roi_transformer", "retinanet", "holds RoI Transformer.*--config=roi_transformer"),
+        ("retinanet", "retinanet_constraint", "holds RetinaNet.*anchors=R"),
+    ],
+)
+def test_the_config_of_another_model_is_refused(name, spec, message):
+    with pytest.raises(InputError, match=message):
+        convert(checkpoint(name), spec)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "message"), [("rbbox_head.fc_cls.bias", "original ReDet"), ("conv1.weight", "parts are conv1")]
+)
+def test_a_file_of_another_model_is_refused(tensor, message):
+    with pytest.raises(InputError, match=message):
+        convert(checkpoint("retinanet")._replace(tensors={tensor: np.ones(3)}, meta={}), "redet")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("angle_range='le90'", "angle_range='oc'", "bbox_coder.angle_range='oc'"),
+        ("style='pytorch'", "style='caffe'", "model.backbone.style='caffe'"),
+        ("clockwise=True", "", "clockwise=False"),
+        ("to_rgb=True", "to_rgb=False", "to_rgb=False"),
+        ("depth=18", "depth=19", "model.backbone.depth is 19"),
+        ("depth=18", "depth='deep'", "stored config is not MMRotate's"),
+    ],
+)
+def test_settings_that_would_give_other_answers_are_refused(old, new, message):
+    with pytest.raises(InputError, match=message):
+        convert(edited("roi_transformer", old, new), "roi_transformer")
+
+
+def test_the_stored_config_is_parsed_and_never_run(tmp_path):
+    call, model = f"open({str(tmp_path / 'ran')!r}, 'w')", "model = dict(type='A', heads=[dict(stds=[1, -2.5])])"
+    assert parse_stored_config(f"{call}\n{model}") == {"model.type": "A", "model.heads.0.stds": (1, -2.5)}
+    for text in (f"model = dict(type={call})", "model = (", "model = " + "[" * 10_000, model + " " * 10**6, None):
+        assert parse_stored_config(text) == {}
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_file_without_metadata_becomes_a_work_directory(tmp_path, capsys):
+    source, workdir = tmp_path / "model.safetensors", Workdir(tmp_path / "run")
+    safetensors.numpy.save_file(checkpoint("retinanet").tensors, source)
+    words = ["convert", "--config=retinanet", f"--from={source}", f"--workdir={workdir.path}"]
+    assert main([*words, *(f"--config.model.{size}" for size in SIZES)]) == 0
+    messages = capsys.readouterr().err
+    assert "does not name its classes" in messages and "holds no readable config" in messages
+    assert workdir.read_config().data.classes == ("class0", "class1", "class2")
+    jax.tree.map(np.testing.assert_array_equal, restore_variables(workdir)[0], imported("retinanet")[1])
+
+    assert main(words) == 2
+    assert "already holds" in capsys.readouterr().err
+
+
+def test_a_refused_file_leaves_no_folder(tmp_path, capsys):
+    assert main(["convert", "--config=redet", f"--from={tmp_path / 'no.pth'}", f"--workdir={tmp_path / 'run'}"]) == 2
+    assert "no.pth: there is no such file" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
