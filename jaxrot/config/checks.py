@@ -78,7 +78,7 @@ def check_config(config: ConfigDict) -> None:
 
 def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
     """The values by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         nested = isinstance(value, Mapping | ConfigDict)
         flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}

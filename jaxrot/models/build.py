@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import traverse_util
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
@@ -101,4 +101,4 @@ def _initialise(model: Detector, key: jax.Array) -> Variables:
 def trainable_mask(config: ConfigDict, params: dict[str, Any]) -> dict[str, Any]:
     """`params` with True in place of each array that trains, and False for those of frozen stages."""
     frozen = config.model.backbone.frozen_stages
-    return traverse_util.path_aware_map(lambda path, _: path[0] != "backbone" or stage_of(path[1]) > frozen, params)
+    return unflatten_dict({path: path[0] != "backbone" or stage_of(path[1]) > frozen for path in flatten_dict(params)})

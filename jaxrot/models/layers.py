@@ -39,7 +39,7 @@ class Conv(nn.Module):
 
     def at_centres(self, patches: jax.Array) -> jax.Array:
         """The output at the centre of each of `patches` [..., k, k, I], as [..., features]."""
-        kernel, bias = (self.get_variable("params", name).astype(self.dtype) for name in ("kernel", "bias"))
+        kernel, bias = (self.variables["params"][name].astype(self.dtype) for name in ("kernel", "bias"))
         return jnp.tensordot(patches.astype(self.dtype), kernel, 3) + bias
 
 

@@ -43,8 +43,9 @@ class Augmentation:
     def __call__(self, key: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array, Targets]:
         """Float32 images [B, H, W, 3], their extents [B, 2], and the objects whose centres are still inside."""
         dice = jax.random.uniform(key, (len(batch.images), 12), jnp.float32)
-        images, targets = jax.vmap(self._one)(dice, batch.images, batch.extents, batch.quads, batch.labels, batch.valid)
-        return images, jnp.asarray(batch.extents), targets
+        tiles = jax.tree.map(jnp.asarray, batch)
+        images, targets = jax.vmap(self._one)(dice, tiles.images, tiles.extents, tiles.quads, tiles.labels, tiles.valid)
+        return images, tiles.extents, targets
 
     def _one(
         self,
