@@ -1,8 +1,6 @@
 """jaxrot's command line in a checkout: `python run.py --help`."""
 
-import sys
-
-from jaxrot.cli import main
+from jaxrot.cli.launch import launch
 
 if __name__ == "__main__":
-    sys.exit(main())
+    launch()

@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.speed.options import add_only, interpreter
 from benchmarks.speed.rows import ROWS, Measured, Row, format_results
 from benchmarks.speed.timing import Result, WorkerError, ask, format_seconds, hardware
+from jaxrot.cli.launch import HUGE_PAGES
 
 _OURS, _THEIRS, _THEIR_FILES = (f"benchmarks.speed.{name}" for name in ("ours", "theirs", "their_files"))
 
@@ -84,7 +85,7 @@ class Comparison:
 
     def _ask(self, python: str, module: str, task: str, arguments: Result) -> Result | None:
         try:
-            result = ask(python, module, task, arguments, env=self.env)
+            result = ask(python, module, task, arguments, env=self.env | (HUGE_PAGES if module == _OURS else {}))
         except WorkerError as error:
             print(error, file=sys.stderr)
             self.failed = True

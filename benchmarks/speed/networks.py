@@ -83,7 +83,7 @@ class Training:
     def __init__(self, config: ConfigDict, variables: Variables, batch: Batch) -> None:
         step, mesh = build_train_step(config), data_mesh()
         self.state = replicate(step.initial_state(variables), mesh)
-        self._step, self._batch, self._done = step.jit(mesh), batch, 0
+        self._plain, self._step, self._batch, self._done = step.__call__, step.jit(mesh), batch, 0
 
     def __call__(self, steps: int = 1) -> dict[str, float]:
         """Waits for the last of `steps` steps, and gives its metrics."""
@@ -96,7 +96,7 @@ class Training:
         return {name: float(value) for name, value in jax.device_get(outcome.metrics).items()}
 
     def flops(self) -> int:
-        return count_flops(self._step, self.state, *step_arguments(self._batch))
+        return count_flops(self._plain, self.state, *step_arguments(self._batch))
 
 
 class Prediction:

@@ -49,7 +49,8 @@ class Pyramid(nn.Module):
         return list(maps.values())
 
     def _double(self, x: jax.Array) -> jax.Array:
-        if self.upsample == "nearest":
-            return jnp.repeat(jnp.repeat(x, 2, axis=1), 2, axis=2)
-        batch, height, width, channels = x.shape
-        return jax.image.resize(x, (batch, 2 * height, 2 * width, channels), "bilinear")
+        shape = (len(x), 2 * x.shape[1], 2 * x.shape[2], x.shape[3])
+        if self.upsample == "bilinear":
+            return jax.image.resize(x, shape, "bilinear")
+        # The gradient of `repeat` would be a reduction, which is slow over short axes.
+        return jnp.stack([jnp.stack([x, x], axis=3)] * 2, axis=2).reshape(shape)

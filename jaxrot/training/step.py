@@ -54,11 +54,14 @@ class TrainStep:
     def jit(self, mesh: Mesh) -> Any:
         """The step over `mesh`: the state is replicated and donated, and the batch is split."""
         everywhere, split = replicated(mesh), over_batch(mesh)
+        on_cpu = mesh.devices.flat[0].platform == "cpu"
         return jax.jit(
             self.__call__,
             in_shardings=(everywhere, split, everywhere, split),
             out_shardings=everywhere,
             donate_argnums=0,
+            # On a CPU, the default order of operations needs a quarter more memory and is no quicker.
+            compiler_options={"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if on_cpu else None,
         )
 
     def __call__(self, state: State, batch: Batch, clock: Clock, signals: jax.Array) -> tuple[State, Outcome]:

@@ -33,7 +33,14 @@ def normal(*shape):
 
 @pytest.mark.parametrize(
     ("size", "stride", "sides", "channels"),
-    [(1, 2, (7, 6), 4), (3, 2, (8, 7), 4), (7, 2, (12, 16), 3), (7, 2, (13, 16), 3), (3, 1, (48, 50), 128)],
+    [
+        (1, 2, (7, 6), 4),
+        (3, 2, (8, 7), 4),
+        (3, 2, (8, 6), 4),
+        (7, 2, (12, 16), 3),
+        (7, 2, (13, 16), 3),
+        (3, 1, (48, 50), 128),
+    ],
 )
 def test_every_form_of_convolution_equals_the_direct_one(size, stride, sides, channels):
     inputs = normal(2, *sides, channels), normal(size, size, channels, channels + 1)
