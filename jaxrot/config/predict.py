@@ -10,7 +10,7 @@ def defaults() -> ConfigDict:
     c.nms = 0.1  # within a tile, per class
     c.candidates = 4000  # per tile, into that NMS
     c.max_detections = 2000  # per tile
-    c.merge = "seams"  # "seams" puts objects that tiles cut together again before NMS; "nms" is NMS alone
+    c.merge = "seams"  # "seams" also mends cut objects and averages scores; "nms" is NMS alone
     c.merge_nms = 0.1  # between tiles, per class
     c.merge_nms_by_class = ()  # (class name, threshold) pairs that replace `merge_nms`
     c.zooms = (1.0,)  # predict at each of these multiples of the scales that were trained at

@@ -33,19 +33,28 @@ class Merger:
         pooled = concatenate(parts)
         if len(parts) < 2:
             return pooled.best_first()
-        seen_in = np.repeat(_open_outwards(windows), [len(part) for part in parts], axis=0)
+        sizes = np.unique(windows[:, 2:] - windows[:, :2], axis=0, return_inverse=True)[1]
+        source = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        windows = _open_outwards(windows)
         merged = []
         for label in np.unique(pooled.labels):
             rows = pooled.labels == label
-            found = pooled[rows]
+            found, seen_by, keep = pooled[rows], source[rows], np.ones(rows.sum(), bool)
             if self.mend_seams:
-                found = self._mend(found, seen_in[rows])
-            found = found.best_first()
-            merged.append(found[greedy_groups(found.quads, self.thresholds[label]) == np.arange(len(found))])
+                found, keep = self._mend(found, windows[seen_by])
+            order = np.flatnonzero(keep)[np.argsort(-found.scores[keep], kind="stable")]
+            found, seen_by = found[order], seen_by[order]
+            leaders = greedy_groups(found.quads, self.thresholds[label])
+            if self.mend_seams:
+                found = replace(found, scores=_mean_scores(found, leaders, seen_by, windows, sizes))
+            merged.append(found[leaders == np.arange(len(found))])
         return replace(concatenate(merged).best_first(), capped_tiles=pooled.capped_tiles)
 
-    def _mend(self, found: Predictions, windows: np.ndarray) -> Predictions:
-        """Replaces one class's cut objects by a whole view where there is one, and else by their joined pieces."""
+    def _mend(self, found: Predictions, windows: np.ndarray) -> tuple[Predictions, np.ndarray]:
+        """Replaces one class's cut objects by a whole view where there is one, and else by their joined pieces.
+
+        Returns all N detections, mended, and [N] bool for those that remain.
+        """
         shapes, bounds = polygons(found.quads), quad_bounds(found.quads)
         margin = SEAM_MARGIN * np.sqrt(shapely.area(shapes))
         piece, other = _same_objects(shapes, windows, cut=_overhang(bounds, windows) > -margin)
@@ -69,7 +78,7 @@ class Merger:
             best = members[np.argmax(scores[members])]
             keep[members] = members == best
             quads[best] = self._join(shapes[members])
-        return Predictions(quads, scores, found.labels)[keep]
+        return Predictions(quads, scores, found.labels), keep
 
     def _join(self, pieces: np.ndarray) -> np.ndarray:
         """The corners [4, 2] of a box for the union of some geometries.
@@ -86,6 +95,22 @@ class Merger:
             return around[:4]
         half = np.sqrt(12 * inside.var(0) + JOIN_SAMPLES**-2) / 2
         return origin + rect_corners(np.concatenate([inside.mean(0) - half, inside.mean(0) + half])[None])[0] @ axes
+
+
+def _mean_scores(
+    found: Predictions, leaders: np.ndarray, source: np.ndarray, windows: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """For each of NMS's `leaders` [N], the mean score over the windows that found it or had all of it in view.
+
+    The best score would favour objects that happen to lie where windows overlap, so counts would move with the grid.
+    `found` is best first, from the windows `source` [N] of `windows` [K, 4]. A window that missed an object counts
+    only if it has the same entry in `sizes` [K], since one at another scale may be unable to see it.
+    """
+    _, votes = np.unique(np.column_stack([leaders, source]), axis=0, return_index=True)  # each window's best
+    total, finders = (np.bincount(leaders[votes], weights, len(found)) for weights in (found.scores[votes], None))
+    box, window = shapely.STRtree(shapely.box(*windows.T)).query(shapely.box(*quad_bounds(found.quads).T), "within")
+    viewers = np.bincount(box[sizes[window] == sizes[source[box]]], minlength=len(found))
+    return total / np.maximum(finders, viewers).clip(1)
 
 
 def _open_outwards(windows: np.ndarray) -> np.ndarray:

@@ -41,6 +41,22 @@ def test_a_whole_view_replaces_a_piece_and_takes_its_score():
     assert merged.scores.tolist() == [0.9]
 
 
+@pytest.mark.parametrize(
+    ("x", "other_window", "other_score", "wanted"),
+    [
+        (85, (70, 0, 170, 100), 0.4, 0.6),
+        (85, (70, 0, 170, 100), None, 0.4),
+        (30, (70, 0, 170, 100), None, 0.8),
+        (85, (0, 0, 200, 200), None, 0.8),
+    ],
+    ids=["both found it", "one missed it", "one had it in view", "missed at another scale"],
+)
+def test_a_score_is_the_mean_over_the_windows_that_see_the_object(x, other_window, other_score, wanted):
+    box = (x, 50, 12, 6, 0.2)
+    parts = [found((box, 0.8)), found((box, other_score)) if other_score else found()]
+    assert Merger([0.1])(parts, np.array([WINDOWS[0], other_window])).scores == pytest.approx([wanted])
+
+
 def test_a_faint_box_neither_replaces_nor_extends_a_confident_one():
     confident = (75, 50, 50, 8, 0)
     merged = Merger([0.1])([found((confident, 0.9)), found(((110, 50, 80, 8, 0), 0.06))], WINDOWS)

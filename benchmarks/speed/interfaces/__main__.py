@@ -28,6 +28,7 @@ from benchmarks.speed.timing import (
 )
 from benchmarks.speed.workloads import OBJECTS
 from data_pipeline.cache import cache_dir
+from jaxrot.cli.launch import HUGE_PAGES
 
 GROUPS = ("losses", "loader", "start", "recompiling", "functions", "detector", "step", "score", "commands")
 _NEEDS = {"loader": "data", "recompiling": "workdir", "detector": "workdir", "commands": "workdir"}
@@ -40,7 +41,8 @@ class Groups:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self._small, self._scratch = args.small, scratch
         self._workdir, self._data = (path and path.resolve() for path in (args.workdir, args.data))
-        self._env = {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": str(cache_dir("benchmarks").resolve())}
+        compiled = str(cache_dir("benchmarks").resolve())
+        self._env = {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": compiled, **HUGE_PAGES}
 
     def losses(self) -> Iterator[Target]:
         for title, name in (("EAS", "rebidet_sa3_eas"), ("The constraint loss", "retinanet_constraint")):
