@@ -70,9 +70,14 @@ def open_image(source: str | Path | np.ndarray, radiometry: Radiometry = _DEFAUL
 
 def verify_image(path: Path) -> tuple[int, int]:
     """Decodes all of a file, so that a damaged one raises an InputError now. Returns its width and height."""
-    with open_image(path, ANY_VALUES) as image:
-        if not isinstance(image, Picture):
-            image.preview(1024)
+    with _Decoding(path):
+        raster, _ = _open_raster(path, ANY_VALUES)
+        if raster is None:  # Making an array of it would hold the interpreter's lock, and keep other threads waiting.
+            with _PILLOW_READERS[_read_format(path)[0]](path) as file:
+                file.load()
+                return (file.height, file.width) if _orientation(file.getexif()) >= 5 else file.size
+    with raster, open_image(path, ANY_VALUES) as image:
+        image.preview(1024)
         return image.width, image.height
 
 

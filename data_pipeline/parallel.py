@@ -10,8 +10,8 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each thread may hold a decoded scene, so memory caps their number.
-THREADS = min(8, os.cpu_count() or 1)
+# Each thread may hold a decoded scene, so memory caps their number. The spare one runs while another waits.
+THREADS = min(8, (os.cpu_count() or 1) + 1)
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], title: str | None) -> list[Result]:
