@@ -57,7 +57,10 @@ def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Col
 
         def evaluate(variables: dict, step: int, out: Path | None = None) -> dict | None:
             nonlocal detector
-            detector = (detector or Detector(experiment.config, variables)).with_variables(variables, step)
+            if detector is None:
+                detector = Detector(experiment.config, variables, step=step)
+            else:
+                detector = detector.with_variables(variables, step)
             return evaluate_split(
                 detector, dataset, split, out=out, trained_on=workdir.trained_on(), log=workdir.read_log()
             )

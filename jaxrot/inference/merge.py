@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 
-from jaxrot.inference.overlap import greedy_groups, neighbours, paired_iou, polygons
+from jaxrot.inference.overlap import greedy_groups, neighbours, one_vote_each, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
 
 SAME_OBJECT_IOU = 0.5  # of two boxes, within what both windows see
@@ -106,7 +106,7 @@ def _mean_scores(
     `found` is best first, from the windows `source` [N] of `windows` [K, 4]. A window that missed an object counts
     only if it has the same entry in `sizes` [K], since one at another scale may be unable to see it.
     """
-    _, votes = np.unique(np.column_stack([leaders, source]), axis=0, return_index=True)  # each window's best
+    votes = one_vote_each(leaders, source)
     total, finders = (np.bincount(leaders[votes], weights, len(found)) for weights in (found.scores[votes], None))
     box, window = shapely.STRtree(shapely.box(*windows.T)).query(shapely.box(*quad_bounds(found.quads).T), "within")
     viewers = np.bincount(box[sizes[window] == sizes[source[box]]], minlength=len(found))

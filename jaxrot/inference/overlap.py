@@ -62,3 +62,8 @@ def greedy_groups(quads: np.ndarray, threshold: float) -> np.ndarray:
         if leaders[better] == better and leaders[worse] == worse:
             leaders[worse] = better
     return np.array(leaders, int)
+
+
+def one_vote_each(leaders: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """The indices of each `source`'s best box in each group. Both are [N], for boxes that come best first."""
+    return np.unique(np.column_stack([leaders, source]), axis=0, return_index=True)[1]

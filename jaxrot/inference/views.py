@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrot.inference.overlap import greedy_groups
+from jaxrot.inference.overlap import greedy_groups, one_vote_each
 from jaxrot.inference.predictions import Predictions, concatenate
 
 SAME_OBJECT_IOU = 0.5
@@ -59,7 +59,7 @@ def average_views(views: Sequence[Predictions]) -> Predictions:
 def _average(found: Predictions, source: np.ndarray) -> Predictions:
     """One class's detections, best first, from the views `source` [N] -> mean boxes with summed scores."""
     leaders = greedy_groups(found.quads, SAME_OBJECT_IOU)
-    _, voters = np.unique(np.column_stack([leaders, source]), axis=0, return_index=True)  # each view votes once
+    voters = one_vote_each(leaders, source)
     weights, leaders = found.scores[voters], leaders[voters]
     quads, scores = np.zeros_like(found.quads), np.zeros(len(found))
     np.add.at(quads, leaders, weights[:, None, None] * _align(found.quads[voters], found.quads[leaders]))
