@@ -5,20 +5,25 @@ One affine map moves the pixels and the quadrilaterals, and boxes are fitted aft
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from ml_collections import ConfigDict
 
 from data_pipeline.batch import Batch
 from data_pipeline.tiling import PAD_COLOUR
 from jaxrot import geometry
+from jaxrot.geometry.arrays import columns, from_columns
 from jaxrot.ops.structures import Targets
 
 _FLIPS = np.array([[-1, 1], [1, -1], [-1, -1], [1, 1]], np.float32)  # in the order of `flips`, then none
 _CHANNEL_ORDERS = np.array(list(itertools.permutations(range(3)))[1:])
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+Planes = list[jax.Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,13 +66,16 @@ class Augmentation:
         forward, backward = self._linear_maps(dice[:4], upright)
         centre = size / 2 + (2 * dice[4:6] - 1) * self.shift * size
 
+        # Coordinates and channels are kept as separate planes [H, W]: a CPU cannot vectorise a last axis of 2 or 3.
         row, column = jnp.indices(image.shape[:2], jnp.float32) + 0.5
-        source = _transform(jnp.stack([column, row], axis=-1) - centre, backward) + size / 2
-        pixels = self._recolour(dice[6:], self._read(image, source, extent))
-        content = (column < size[0]) & (row < size[1]) & jnp.all((source >= 0) & (source <= size), axis=-1)
-        pixels = jnp.where(content[..., None], pixels, np.array(PAD_COLOUR, np.float32))
+        x, y = _mix(backward, [column - centre[0], row - centre[1]])
+        x, y = x + size[0] / 2, y + size[1] / 2
+        content = (column < size[0]) & (row < size[1]) & (x >= 0) & (x <= size[0]) & (y >= 0) & (y <= size[1])
+        planes = self._recolour(dice[6:], self._read(image, x, y, extent))
+        planes = [jnp.where(content, plane, np.float32(pad)) for plane, pad in zip(planes, PAD_COLOUR, strict=True)]
+        pixels = jnp.stack(lax.optimization_barrier(planes), axis=-1)
 
-        boxes = geometry.quad_to_box(_transform(quads - size / 2, forward) + centre)
+        boxes = geometry.quad_to_box(from_columns(*_mix(forward, columns(quads - size / 2))) + centre)
         inside = jnp.all((boxes[:, :2] >= 0) & (boxes[:, :2] <= size), axis=-1)
         # The margin keeps a side of exactly `min_side` from depending on rounding.
         return pixels, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side))
@@ -82,36 +90,38 @@ class Augmentation:
         zoom = (1 + self.zoom) ** (2 * dice[3] - 1)
         return rigid * zoom, rigid.T / zoom
 
-    def _read(self, image: jax.Array, points: jax.Array, extent: jax.Array) -> jax.Array:
-        """`image` [H, W, 3] at `points` [H, W, 2]. Flips alone land on pixel centres, and need no interpolation."""
-        pixels = image.reshape(-1, 3)
+    def _read(self, image: jax.Array, x: jax.Array, y: jax.Array, extent: jax.Array) -> Planes:
+        """`image` [H, W, 3] at `x` and `y` [H, W]. Flips alone land on pixel centres, and need no interpolation."""
+        red, green, blue = columns(image.reshape(-1, 3).astype(jnp.int32))
+        words = red | green << 8 | blue << 16  # one gather then fetches all three
 
-        def at(x: jax.Array, y: jax.Array) -> jax.Array:
-            column, row = (
-                jnp.clip(x.astype(jnp.int32), 0, extent[1] - 1),
-                jnp.clip(y.astype(jnp.int32), 0, extent[0] - 1),
-            )
-            return pixels.take(row * image.shape[1] + column, axis=0, mode="clip").astype(jnp.float32)
+        def at(x: jax.Array, y: jax.Array) -> Planes:
+            column = jnp.clip(x.astype(jnp.int32), 0, extent[1] - 1)
+            row = jnp.clip(y.astype(jnp.int32), 0, extent[0] - 1)
+            word = words.take(row * image.shape[1] + column, mode="clip")
+            return [(word >> shift & 255).astype(jnp.float32) for shift in (0, 8, 16)]
+
+        def blend(first: Planes, second: Planes, share: jax.Array) -> Planes:
+            return [a * (1 - share) + b * share for a, b in zip(first, second, strict=True)]
 
         if not (self.rotate or self.zoom or self.shift):
-            return at(points[..., 0], points[..., 1])
-        corner = jnp.floor(points - 0.5)
-        x, y, across, down = corner[..., 0], corner[..., 1], *jnp.split(points - 0.5 - corner, 2, axis=-1)
-        top, bottom = (at(x, row) * (1 - across) + at(x + 1, row) * across for row in (y, y + 1))
-        return top * (1 - down) + bottom * down
+            return at(x, y)
+        left, top = jnp.floor(x - 0.5), jnp.floor(y - 0.5)
+        upper, lower = (blend(at(left, row), at(left + 1, row), x - 0.5 - left) for row in (top, top + 1))
+        return blend(upper, lower, y - 0.5 - top)
 
-    def _recolour(self, dice: jax.Array, pixels: jax.Array) -> jax.Array:
+    def _recolour(self, dice: jax.Array, planes: Planes) -> Planes:
         """Every change of colour is linear, so together they are one matrix and one offset."""
         if not (self.grey or self.swap_channels or self.colour):
-            return pixels
+            return planes
         brightness, contrast, saturation = 1 + self.colour * (2 * dice[:3] - 1)
         saturation = jnp.where(dice[3] < self.grey, 0.0, saturation)
         matrix = saturation * np.eye(3, dtype=np.float32) + (1 - saturation) * _LUMA
         order = jnp.asarray(_CHANNEL_ORDERS)[(len(_CHANNEL_ORDERS) * dice[5]).astype(jnp.int32)]
         matrix = jnp.where(dice[4] < self.swap_channels, matrix[order], matrix)
-        return jnp.clip(brightness * (contrast * (_transform(pixels, matrix) - 128) + 128), 0, 255)
+        return [jnp.clip(brightness * (contrast * (plane - 128) + 128), 0, 255) for plane in _mix(matrix, planes)]
 
 
-def _transform(points: jax.Array, matrix: jax.Array) -> jax.Array:
-    """`matrix` [k, k] times each of `points` [..., k], elementwise: a GPU's matrix product would round them."""
-    return sum((points[..., i, None] * matrix[:, i] for i in range(1, len(matrix))), points[..., :1] * matrix[:, 0])
+def _mix(matrix: jax.Array, parts: Sequence[jax.Array]) -> Planes:
+    """`matrix` [k, k] times the vectors with these k `parts`, elementwise: a GPU's matrix product would round them."""
+    return [sum((part * row[i] for i, part in enumerate(parts) if i), parts[0] * row[0]) for row in matrix]
