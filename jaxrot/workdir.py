@@ -41,7 +41,7 @@ class Workdir:
                 f"{self.path} is not a work directory: it has no config.json. "
                 "Name a folder that `train`, `convert` or `export` wrote."
             )
-        saved = _read_json(self.config)
+        saved = read_json(self.config)
         version = saved.pop("format_version", None) if isinstance(saved, dict) else None
         if not isinstance(version, int):
             raise InputError(f"{self.config} has no format_version, so jaxrot did not write it. Name another folder.")
@@ -58,14 +58,14 @@ class Workdir:
     def write_config(self, config: ConfigDict) -> None:
         """Creates the folder if need be."""
         saved = {"format_version": FORMAT_VERSION, **config.to_dict()}
-        _replace(self.config, json.dumps(saved, indent=2, ensure_ascii=False) + "\n")
+        replace_text(self.config, json.dumps(saved, indent=2, ensure_ascii=False) + "\n")
 
     def trained_on(self) -> set[str]:
         """The fingerprints of the scenes that the weights have seen. Empty when that is unknown."""
-        return set(_read_json(self.scenes)) if self.scenes.exists() else set()
+        return set(read_json(self.scenes)) if self.scenes.exists() else set()
 
     def write_trained_on(self, fingerprints: Iterable[str]) -> None:
-        _replace(self.scenes, json.dumps(sorted(fingerprints), indent=0) + "\n")
+        replace_text(self.scenes, json.dumps(sorted(fingerprints), indent=0) + "\n")
 
     def read_log(self) -> list[dict]:
         """One dict per logged step, with at least `step`, `loss` and `seconds`."""
@@ -85,7 +85,9 @@ class Workdir:
         """Forgets what was logged after `step`: a run that resumes there takes those steps again."""
         for path in (self.log, self.validation):
             if path.exists():
-                _replace(path, "".join(json.dumps(line) + "\n" for line in _read_lines(path) if line["step"] <= step))
+                replace_text(
+                    path, "".join(json.dumps(line) + "\n" for line in _read_lines(path) if line["step"] <= step)
+                )
 
     def steps(self) -> list[int]:
         """The steps that have a checkpoint, oldest first."""
@@ -114,14 +116,14 @@ class Workdir:
             lock.release()
 
 
-def _read_json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}. Correct it, or restore it from a copy.") from error
 
 
-def _replace(path: Path, text: str) -> None:
+def replace_text(path: Path, text: str) -> None:
     """Leaves either the old file or the new one, whenever the process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")

@@ -18,6 +18,7 @@ from jaxrot.cli import options
 
 COMMANDS = {
     "train": "Tile the data, train or resume, then evaluate. This is the default command.",
+    "sweep": "Train a list of overrides with several seeds each, and compare them.",
     "evaluate": "Score a trained detector on a split, and write a report.",
     "predict": "Detect objects in images of any size.",
     "score": "Score detection files against label files.",

@@ -1,5 +1,6 @@
 """Refusing config values that cannot work, before anything is read or compiled."""
 
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -31,8 +32,9 @@ _RULES: list[tuple[Rule, str, str]] = [
     (_NAME, "data.", "train_splits classes"),
     (((lambda side: isinstance(side, int) and side > 0 and side % 32 == 0), "multiples of 32"), "data.", "tile"),
     (_one_of("", "dota-v1.0", "dota-v1.5", "dota-v2.0", "hrsc2016"), "data.", "protocol"),
-    (_SHARE, "augment.", "flips rotate shift grey swap_channels colour"),
+    (_SHARE, "augment.", "flips rotate shift focus grey swap_channels colour"),
     (_NOT_NEGATIVE, "augment.", "zoom"),
+    (((lambda side: side == -1 or (side >= 0 and side % 32 == 0)), "a multiple of 32, 0 or -1"), "augment.", "crop"),
     (_POSITIVE, "augment.", "min_side"),
     (_one_of("two_stage", "retinanet"), "model.", "kind"),
     (_one_of("auto", "float32", "bfloat16"), "model.", "dtype"),
@@ -48,13 +50,14 @@ _RULES: list[tuple[Rule, str, str]] = [
     (_one_of(1, 2, 3), "model.roi.", "stages"),
     (_one_of("random", "dprl", "hardest"), "model.roi.", "sampler"),
     (_POSITIVE, "model.roi.", "hidden pool grid finest_size samples stage1.stds stage2.stds stage3.stds"),
+    (_NOT_NEGATIVE, "model.roi.", "margin jitter"),
     (_THRESHOLD, "model.roi.", "positive_share stage1.iou stage2.iou stage3.iou"),
-    (_POSITIVE, "model.retinanet.", "width scales ratios candidates"),
-    (_NOT_NEGATIVE, "model.retinanet.", "depth norm_groups focal_gamma"),
+    (_POSITIVE, "model.retinanet.", "width scales ratios stds candidates"),
+    (_NOT_NEGATIVE, "model.retinanet.", "depth norm_groups clusters focal_gamma"),
     (_THRESHOLD, "model.retinanet.", "positive_iou negative_iou focal_alpha"),
     (_POSITIVE, "train.", "epochs steps batch_size learning_rate base_learning_rate log_every checkpoint_every"),
     (_POSITIVE, "train.", "accumulate base_batch_size clip_norm keep_checkpoints max_non_finite"),
-    (_NOT_NEGATIVE, "train.", "weight_decay warmup_steps bias_gradient_factor validate_every"),
+    (_NOT_NEGATIVE, "train.", "weight_decay warmup_steps bias_gradient_factor pretrained_rate_factor validate_every"),
     (_SHARE, "train.", "momentum decay_at warmup_share warmup_start"),
     (_one_of("sgd", "adamw"), "train.", "optimizer"),
     (_one_of("steps", "cosine"), "train.", "schedule"),
@@ -66,7 +69,8 @@ _RULES: list[tuple[Rule, str, str]] = [
     (((lambda zoom: 1 / 64 <= zoom <= 16), "from 1/64 to 16"), "predict.", "zooms"),
     (((lambda pair: len(pair) == 2 and 0 <= pair[1] <= 1), "(class, IoU) pairs"), "predict.", "merge_nms_by_class"),
 ]
-_LENGTHS = {"data.tile": 2, "augment.flips": 3} | {f"model.roi.stage{number}.stds": 5 for number in (1, 2, 3)}
+_LENGTHS = {"augment.flips": 3, "model.retinanet.stds": 5}
+_LENGTHS |= {f"model.roi.stage{number}.stds": 5 for number in (1, 2, 3)}
 
 
 def check_config(config: ConfigDict) -> None:
@@ -85,12 +89,19 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[st
     return flat
 
 
+def differences(before: ConfigDict, after: ConfigDict) -> dict[str, tuple[Any, Any]]:
+    """Each dotted key whose values differ, with both values as config.json would hold them."""
+    old, new = (flatten(json.loads(json.dumps(config.to_dict()))) for config in (before, after))
+    return {key: (old.get(key), new.get(key)) for key in sorted(old | new) if old.get(key) != new.get(key)}
+
+
 def _problems(config: ConfigDict) -> Iterator[tuple[str, str]]:
     values = flatten(config)
     alone = [
         (key, "set") for key, usual in flatten(default_config()).items() if values[key] is None and usual is not None
     ]
     alone += [(key, f"{length} numbers") for key, length in _LENGTHS.items() if len(values[key] or ()) != length]
+    alone += [("data.tile", "2 numbers, or () to derive them")] * (len(values["data.tile"] or ()) not in (0, 2))
     for (test, wanted), section, names in _RULES:
         alone += [(section + name, wanted) for name in names.split() if not _passes(test, values[section + name])]
     yield from alone or _conflicts(config)
@@ -104,7 +115,7 @@ def _passes(test: Callable[[Any], bool], value: Any) -> bool:
 
 
 def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
-    if config.data.gap >= min(config.data.tile) and not config.data.fit:
+    if config.data.gap >= min(config.data.tile, default=math.inf) and not config.data.fit:
         yield "data.gap", f"less than data.tile, {config.data.tile}"
     if sum(config.augment.flips) > 1 + 1e-9:
         yield "augment.flips", "probabilities that add up to at most 1"

@@ -13,10 +13,10 @@ def data_defaults() -> ConfigDict:
     c.classes = ()  # empty: from the data
     c.protocol = ""  # empty: from the data
 
-    c.tile = (1024, 1024)  # the network's input, height and width: multiples of 32
+    c.tile = (1024, 1024)  # the network's input, height and width: multiples of 32; empty: from the data
     c.gap = 200  # overlap of neighbouring tiles, in input pixels
     c.scales = (1.0,)  # input pixels per scene pixel; empty: the scale that gives `object_size`
-    c.object_size = 16.0  # the median √area of an object in input pixels, when `scales` is empty
+    c.object_size = 16.0  # the median √area of an object in input pixels, when `scales` or a fitting `tile` is empty
     c.fit = False  # resize each image to fit one tile, and do not cut it
     c.scale_range = ()  # from the data when `fit` is on: the smallest and largest scale trained at
 
@@ -36,6 +36,8 @@ def augment_defaults() -> ConfigDict:
     c.upright_classes = ("storage-tank", "roundabout")  # their tiles turn by right angles only
     c.zoom = 0.0  # scale by a factor between 1 / (1 + zoom) and 1 + zoom
     c.shift = 0.0  # move by up to this share of the tile
+    c.crop = 0  # above 0: train on a square of this side, cut from each tile; -1: a side from the data
+    c.focus = 0.8  # take the crop around an object, and not anywhere
     c.grey = 0.0
     c.swap_channels = 0.0
     c.colour = 0.0  # the largest relative change of brightness, contrast and saturation

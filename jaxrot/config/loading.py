@@ -23,24 +23,43 @@ def load_config(spec: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, s
 
     `overrides` are `KEY=VALUE` texts, such as `train.steps=100`.
     """
+    file, variant = split_variant(spec)
+    path = find_file(file)
+    advice = "A config file defines get_config(variant=''), and sets only the keys listed in docs/configs.md."
+    config = call_in_file(path, "get_config", *([variant] if variant else []), advice=advice)
+    apply_overrides(config, overrides)
+    return config, f"{path.stem}-{variant}" if variant else path.stem
+
+
+def split_variant(spec: str) -> tuple[str, str]:
+    """`FILE[:VARIANT]` as its two parts. A colon within a path starts no variant."""
     file, _, variant = spec.rpartition(":")
-    if not file or Path(variant).name != variant or variant.endswith(".py"):
-        file, variant = spec, ""
-    path = _find(file)
+    return (spec, "") if not file or Path(variant).name != variant or variant.endswith(".py") else (file, variant)
+
+
+def find_file(file: str, folder: str = "", kind: str = "config") -> Path:
+    """The file at that path, or else the one of that name that is shipped in configs/`folder`."""
+    package = Path(__file__).parents[1]
+    shipped = next(root for root in (package / "configs", package.parent / "configs") if root.is_dir()) / folder
+    path = Path(file)
+    choices = [path, shipped / f"{path.stem}.py"] if path.parent in (Path(), Path("configs", folder)) else [path]
+    for choice in choices:
+        if choice.is_file():
+            return choice
+    names = ", ".join(sorted(found.stem for found in shipped.glob("[!_]*.py")))
+    raise InputError(f"{file}: no such {kind}. Give a file's path, or one of: {names}.")
+
+
+def call_in_file(path: Path, function: str, *arguments: str, advice: str) -> Any:
+    """Calls a function in a user's file. A mistake there becomes an InputError with its line, and `advice`."""
     try:
-        get_config = runpy.run_path(str(path))["get_config"]
-        config = get_config(variant) if variant else get_config()
+        return runpy.run_path(str(path))[function](*arguments)
     except InputError:
         raise
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f"{path}:{lines[-1]}" if lines else path
-        raise InputError(
-            f"{where}: {type(error).__name__}: {error}\n"
-            "A config file defines get_config(variant=''), and sets only the keys listed in docs/configs.md."
-        ) from error
-    apply_overrides(config, overrides)
-    return config, f"{path.stem}-{variant}" if variant else path.stem
+        raise InputError(f"{where}: {type(error).__name__}: {error}\n{advice}") from error
 
 
 def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> None:
@@ -62,18 +81,6 @@ def config_from_dict(saved: Mapping[str, Any]) -> ConfigDict:
         except TypeError as error:
             raise InputError(f"the saved config's {key}: {error}. Restore its earlier value.") from error
     return config
-
-
-def _find(file: str) -> Path:
-    package = Path(__file__).parents[1]
-    shipped = next(folder for folder in (package / "configs", package.parent / "configs") if folder.is_dir())
-    path = Path(file)
-    choices = [path, shipped / f"{path.stem}.py"] if path.parent in (Path(), Path("configs")) else [path]
-    for choice in choices:
-        if choice.is_file():
-            return choice
-    names = ", ".join(sorted(found.stem for found in shipped.glob("[!_]*.py")))
-    raise InputError(f"{file}: no such config. Give a file's path, or one of: {names}.")
 
 
 def _locate(config: ConfigDict, key: str, source: str) -> tuple[ConfigDict, str]:

@@ -20,6 +20,7 @@ class Series(NamedTuple):
     x: ArrayLike
     y: ArrayLike
     colour: str = INK
+    spread: ArrayLike = 0.0  # a band is drawn this far above and below `y`
 
 
 class _Axis:
@@ -78,19 +79,20 @@ def line_chart(
     size: tuple[int, int] = (520, 300),
 ) -> Markup:
     """A figure of lines, with a legend if there are several."""
-    points = [np.column_stack([line.x, line.y]).astype(float) for line in series]
+    points = [np.column_stack(np.broadcast_arrays(line.x, line.y, line.spread)).astype(float) for line in series]
     points = [p[np.isfinite(p).all(1) & ((p[:, 1] > 0) | (not log_y))] for p in points]
-    xs, ys = np.concatenate([np.zeros((0, 2)), *points]).T
+    xs, ys, spreads = np.concatenate([np.zeros((0, 3)), *points]).T
     across, up = _spans(size)
-    x, y = _Axis(xs, x_limits, across, False), _Axis(ys, y_limits, up, log_y)
-    lines = [
+    x, y = _Axis(xs, x_limits, across, False), _Axis(np.r_[ys - spreads, ys + spreads], y_limits, up, log_y)
+
+    def path(xs: np.ndarray, ys: np.ndarray) -> str:
         # A lone point is drawn twice, which the line's round ends turn into a dot.
-        (
-            line,
-            " ".join([f"{a:.1f},{b:.1f}" for a, b in zip(x(p[:, 0]), y(p[:, 1]), strict=True)] * (1 + (len(p) == 1))),
-        )
-        for line, p in zip(series, points, strict=True)
-    ]
+        return " ".join([f"{a:.1f},{b:.1f}" for a, b in zip(x(xs), y(ys), strict=True)] * (1 + (len(xs) == 1)))
+
+    lines = []
+    for line, (xs, ys, spreads) in zip(series, map(np.transpose, points), strict=True):
+        band = path(np.r_[xs, xs[::-1]], np.r_[ys + spreads, (ys - spreads)[::-1]]) if spreads.any() else ""
+        lines.append((line, path(xs, ys), band))
     return _chart(title, (x_label, y_label), size, x, y, lines=lines)
 
 

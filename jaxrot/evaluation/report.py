@@ -96,14 +96,14 @@ def _training_charts(log: Sequence[dict]) -> list[Markup]:
     if not log:
         return []
     terms = [key for key in log[-1] if key.rpartition("_")[2] in LOSS_TERMS]
-    charts = [line_chart([_logged(log, "loss", INK)], "Loss", "step", log_y=True)]
+    charts = [line_chart([logged_series(log, "loss")], "Loss", "step", log_y=True)]
     if terms:
-        lines = [_logged(log, key, class_colour(k)) for k, key in enumerate(terms)]
+        lines = [logged_series(log, key, class_colour(k)) for k, key in enumerate(terms)]
         charts.append(line_chart(lines, "Its terms", "step", log_y=True))
     return charts
 
 
-def _logged(log: Sequence[dict], key: str, colour: str) -> Series:
+def logged_series(log: Sequence[dict], key: str, colour: str = INK) -> Series:
     """One logged value against the step. Neighbouring lines of a long log are averaged."""
     points = np.array([(line["step"], line[key]) for line in log if line.get(key) is not None], float).reshape(-1, 2)
     if len(points) > CURVE_POINTS:

@@ -40,20 +40,24 @@ def build_model(config: ConfigDict) -> Detector:
         from jaxrot.models.retinanet import RetinaNetHead
 
         classes = len(config.data.classes)
-        head = RetinaNetHead(classes, pyramid.strides, box_loss, selection, kit.dtype, **model.retinanet)
+        head = RetinaNetHead(classes, pyramid.strides, box_loss, selection, kit.dtype, **_fields(model.retinanet))
         return Detector(backbone, pyramid, head)
-    rpn_fields = {name: value for name, value in model.rpn.items() if name != "clusters"}
-    rpn = RPN(pyramid.channels, pyramid.strides, kit.dtype, **rpn_fields)
+    rpn = RPN(pyramid.channels, pyramid.strides, kit.dtype, **_fields(model.rpn))
     stages = tuple(
         _stage(model.roi, n, len(config.data.classes), kit, box_loss) for n in range(1, model.roi.stages + 1)
     )
     return Detector(backbone, pyramid, Cascade(rpn, stages, selection))
 
 
+def _fields(section: ConfigDict) -> dict[str, Any]:
+    """A head's settings, without the one that only chooses its anchors' ratios."""
+    return {name: value for name, value in section.items() if name != "clusters"}
+
+
 def _stage(roi: ConfigDict, number: int, classes: int, kit: Kit, box_loss: BoxLoss) -> RoIStage:
     stage, horizontal = roi[f"stage{number}"], number == 1
     invariant = kit.steerable and not horizontal
-    pooler = RoIAlign(roi.pool, roi.grid, roi.finest_size)
+    pooler = RoIAlign(roi.pool, roi.grid, roi.finest_size, roi.margin)
     if roi.mmcv_offset and invariant:
         pooler = dataclasses.replace(pooler, pixel_offset=0.0, min_side=1.0)
     elif roi.mmcv_offset or horizontal:
@@ -69,6 +73,7 @@ def _stage(roi: ConfigDict, number: int, classes: int, kit: Kit, box_loss: BoxLo
         mmcv_blend=roi.mmcv_blend,
         coder=box_loss.coder(geometry.BoxCoder(stds=stage.stds, angle_divisor=stage.angle_unit * math.pi or 1.0)),
         sampler=Sampler(roi.samples, roi.positive_share, roi.sampler, stage.iou),
+        jitter=roi.jitter,
         box_loss=box_loss,
         weight=stage.weight,
     )

@@ -1,15 +1,25 @@
 """The two-stage head: an RPN, then one RoI stage (Faster R-CNN OBB), two (RoI Transformer, ReDet) or three (SA³)."""
 
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxrot import geometry
 from jaxrot.models.roi_stage import RoIStage
-from jaxrot.models.rpn import RPN
+from jaxrot.models.rpn import RPN, Proposals
 from jaxrot.ops.levels import flatten_levels
 from jaxrot.ops.selection import Selection, select_detections
 from jaxrot.ops.structures import Detections, Scalars, Targets
+
+
+class Refinement(NamedTuple):
+    """One stage's answer to each proposal."""
+
+    logits: jax.Array  # [B, P, classes + 1]
+    boxes: jax.Array  # [B, P, classes or 1, 5]
+    rois: jax.Array  # [B, P, 5]: the box of the likeliest class
 
 
 class Cascade(nn.Module):
@@ -38,16 +48,20 @@ class Cascade(nn.Module):
             rois, valid = stage.refine(examples.rois, logits, deltas, extents, examples.labels), examples.proposed
         return losses, diagnostics
 
-    def detect(self, features: list[jax.Array], extents: jax.Array) -> Detections:
-        """The detections of a batch."""
+    def refinements(self, features: list[jax.Array], extents: jax.Array) -> tuple[Proposals, list[Refinement]]:
+        """The proposals of a batch, and what each stage makes of them."""
         cells, levels = flatten_levels(features, self.rpn.strides)
         proposals = self.rpn.propose(features, extents)
-        rois, votes = geometry.rect_to_box(proposals.rects), []
+        rois, found = geometry.rect_to_box(proposals.rects), []
         for stage in self.stages:
             logits, deltas = stage(cells, levels, rois)
-            votes.append(logits)
-            boxes = stage.decode(rois, deltas, extents)
-            rois = stage.refine(rois, logits, deltas, extents)
-        scores = nn.softmax(jnp.mean(jnp.stack(votes), axis=0))[..., :-1]
+            boxes, rois = stage.decode(rois, deltas, extents), stage.refine(rois, logits, deltas, extents)
+            found.append(Refinement(logits, boxes, rois))
+        return proposals, found
+
+    def detect(self, features: list[jax.Array], extents: jax.Array) -> Detections:
+        """The detections of a batch."""
+        proposals, found = self.refinements(features, extents)
+        scores = nn.softmax(jnp.mean(jnp.stack([stage.logits for stage in found]), axis=0))[..., :-1]
         scores = jnp.where(proposals.valid[..., None], scores, 0.0)
-        return jax.vmap(select_detections, (0, 0, None, 0))(boxes, scores, self.selection, proposals.capped)
+        return jax.vmap(select_detections, (0, 0, None, 0))(found[-1].boxes, scores, self.selection, proposals.capped)

@@ -1,7 +1,8 @@
 """The rotated RetinaNet head: two towers over the pyramid, trained with focal loss and any box loss."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import jax
@@ -15,7 +16,7 @@ from jaxrot import geometry
 from jaxrot.losses import BoxLoss, focal_loss
 from jaxrot.losses.choices import check_choice
 from jaxrot.losses.sparse import Terms, sum_over_positives
-from jaxrot.models.layers import Conv
+from jaxrot.models.layers import Conv, SteerableConv
 from jaxrot.models.retinanet_anchors import FAMILIES, Family, cell_anchors, level_anchors
 from jaxrot.models.retinanet_assignment import assign_anchors
 from jaxrot.ops.assignment import Assignment
@@ -32,6 +33,7 @@ class Tower(nn.Module):
     depth: int
     width: int
     norm_groups: int
+    steerable: bool
     outputs: int
     bias: float
     dtype: DTypeLike
@@ -39,8 +41,9 @@ class Tower(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         """[B, h, w, C] -> [B, h, w, outputs]."""
+        conv: Callable[..., nn.Module] = SteerableConv if self.steerable else functools.partial(Conv, kernel_init=_INIT)
         for i in range(self.depth):
-            x = Conv(self.width, 3, dtype=self.dtype, kernel_init=_INIT, name=f"conv{i}")(x)
+            x = conv(self.width, 3, dtype=self.dtype, name=f"conv{i}")(x)
             if self.norm_groups:
                 x = nn.GroupNorm(self.norm_groups, epsilon=1e-5, dtype=self.dtype, name=f"norm{i}")(x)
             x = nn.relu(x)
@@ -63,6 +66,7 @@ class RetinaNetHead(nn.Module):
     depth: int
     width: int
     norm_groups: int
+    steerable: bool
     anchors: str
     scales: Sequence[float]
     ratios: Sequence[float]
@@ -72,6 +76,7 @@ class RetinaNetHead(nn.Module):
     negative_iou: float
     rescue: bool
     project: bool
+    stds: Sequence[float]
     focal_alpha: float
     focal_gamma: float
     candidates: int
@@ -92,7 +97,7 @@ class RetinaNetHead(nn.Module):
         super().__post_init__()
 
     def setup(self) -> None:
-        shape, count = (self.depth, self.width, self.norm_groups), len(self._cell)
+        shape, count = (self.depth, self.width, self.norm_groups, self.steerable), len(self._cell)
         self.class_tower = Tower(*shape, count * self.num_classes, -math.log(1 / _PRIOR - 1), self.dtype)
         self.box_tower = Tower(*shape, count * (4 if self.horizontal else 5), 0.0, self.dtype)
 
@@ -103,7 +108,7 @@ class RetinaNetHead(nn.Module):
     @property
     def coder(self) -> geometry.BoxCoder:
         """Upright boxes have no angle to regress, so their sides are never renamed, whatever the loss."""
-        default = geometry.BoxCoder(project=self.project)
+        default = geometry.BoxCoder(tuple(self.stds), project=self.project)
         return default if self.horizontal else self.box_loss.coder(default)
 
     @property

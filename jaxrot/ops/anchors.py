@@ -20,13 +20,12 @@ def anchor_rects(shape: tuple[int, ...], stride: int, scales: Sequence[float], r
     return (centres + np.concatenate([-halves, halves], axis=-1)).reshape(-1, 4)
 
 
-def cluster_ratios(quads: np.ndarray, clusters: int) -> tuple[float, ...]:
-    """Anchor ratios for objects `quads` [N, 4, 2], by K-means on ln(height / width) of their enclosing boxes.
+def cluster_ratios(sides: np.ndarray, clusters: int) -> tuple[float, ...]:
+    """Anchor ratios for boxes of widths and heights `sides` [N, 2], by K-means on ln(height / width).
 
     Each value's negative is added, since an object can lie either way, so the ratios come in reciprocal pairs.
     Equal ratios are given once.
     """
-    sides = np.ptp(quads, axis=1)
     sides = sides[(sides > 0).all(axis=1)]
     if not len(sides):
         return tuple(2.0 ** (i - (clusters - 1) / 2) for i in range(clusters))

@@ -35,6 +35,8 @@ class Augmentation:
     upright_classes: tuple[int, ...] = ()
     zoom: float = 0.0
     shift: float = 0.0
+    crop: int = 0
+    focus: float = 0.0
     grey: float = 0.0
     swap_channels: float = 0.0
     colour: float = 0.0
@@ -46,39 +48,45 @@ class Augmentation:
         return cls(**{**config.augment, "upright_classes": upright})
 
     def __call__(self, key: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array, Targets]:
-        """Float32 images [B, H, W, 3], their extents [B, 2], and the objects whose centres are still inside."""
-        dice = jax.random.uniform(key, (len(batch.images), 12), jnp.float32)
-        tiles = jax.tree.map(jnp.asarray, batch)
-        images, targets = jax.vmap(self._one)(dice, tiles.images, tiles.extents, tiles.quads, tiles.labels, tiles.valid)
-        return images, tiles.extents, targets
+        """Float32 images [B, H, W, 3], their extents [B, 2], and the objects whose centres are still inside.
 
-    def _one(
-        self,
-        dice: jax.Array,
-        image: jax.Array,
-        extent: jax.Array,
-        quads: jax.Array,
-        labels: jax.Array,
-        valid: jax.Array,
-    ) -> tuple[jax.Array, Targets]:
-        size = extent[::-1].astype(jnp.float32)
-        upright = jnp.any(valid[:, None] & (labels[:, None] == np.array(self.upright_classes, np.int32)))
+        With a `crop`, H and W are its side.
+        """
+        dice = jax.random.uniform(key, (len(batch.images), 16 if self.crop else 12), jnp.float32)
+        return jax.vmap(self._one)(dice, jax.tree.map(jnp.asarray, batch))
+
+    def _one(self, dice: jax.Array, tile: Batch) -> tuple[jax.Array, jax.Array, Targets]:
+        """The point `pivot` of the tile lands on the point `centre` of the result."""
+        shape, extent = tile.images.shape[:2], tile.extents
+        size = tile_size = extent[::-1].astype(jnp.float32)
+        pivot = tile_size / 2
+        if self.crop:
+            shape, extent, size = (self.crop, self.crop), jnp.full(2, self.crop), jnp.full(2, float(self.crop))
+            pivot = self._pivot(dice[12:], tile, tile_size)
+        upright = jnp.any(tile.valid[:, None] & (tile.labels[:, None] == np.array(self.upright_classes, np.int32)))
         forward, backward = self._linear_maps(dice[:4], upright)
         centre = size / 2 + (2 * dice[4:6] - 1) * self.shift * size
 
         # Coordinates and channels are kept as separate planes [H, W]: a CPU cannot vectorise a last axis of 2 or 3.
-        row, column = jnp.indices(image.shape[:2], jnp.float32) + 0.5
+        row, column = jnp.indices(shape, jnp.float32) + 0.5
         x, y = _mix(backward, [column - centre[0], row - centre[1]])
-        x, y = x + size[0] / 2, y + size[1] / 2
-        content = (column < size[0]) & (row < size[1]) & (x >= 0) & (x <= size[0]) & (y >= 0) & (y <= size[1])
-        planes = self._recolour(dice[6:], self._read(image, x, y, extent))
+        x, y = x + pivot[0], y + pivot[1]
+        content = (column < size[0]) & (row < size[1]) & (x >= 0) & (x <= tile_size[0]) & (y >= 0) & (y <= tile_size[1])
+        planes = self._recolour(dice[6:12], self._read(tile.images, x, y, tile.extents))
         planes = [jnp.where(content, plane, np.float32(pad)) for plane, pad in zip(planes, PAD_COLOUR, strict=True)]
         pixels = jnp.stack(lax.optimization_barrier(planes), axis=-1)
 
-        boxes = geometry.quad_to_box(from_columns(*_mix(forward, columns(quads - size / 2))) + centre)
+        boxes = geometry.quad_to_box(from_columns(*_mix(forward, columns(tile.quads - pivot))) + centre)
         inside = jnp.all((boxes[:, :2] >= 0) & (boxes[:, :2] <= size), axis=-1)
         # The margin keeps a side of exactly `min_side` from depending on rounding.
-        return pixels, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side))
+        return pixels, extent, Targets(boxes, tile.labels, tile.valid & inside & (boxes[:, 3] >= 0.999 * self.min_side))
+
+    def _pivot(self, dice: jax.Array, tile: Batch, size: jax.Array) -> jax.Array:
+        """The point [2] that a crop is taken around: an object's centre, or any that keeps the crop on the tile."""
+        anywhere = size / 2 + (dice[:2] - 0.5) * jnp.maximum(size - self.crop, 0)
+        count = tile.valid.sum()
+        chosen = jnp.argmax(jnp.cumsum(tile.valid) > dice[2] * count)
+        return jnp.where((dice[3] < self.focus) & (count > 0), tile.quads[chosen].mean(axis=0), anywhere)
 
     def _linear_maps(self, dice: jax.Array, upright: jax.Array) -> tuple[jax.Array, jax.Array]:
         """A flip, then a turn and a zoom, as a matrix [2, 2], and its inverse."""
@@ -104,7 +112,7 @@ class Augmentation:
         def blend(first: Planes, second: Planes, share: jax.Array) -> Planes:
             return [a * (1 - share) + b * share for a, b in zip(first, second, strict=True)]
 
-        if not (self.rotate or self.zoom or self.shift):
+        if not (self.rotate or self.zoom or self.shift or self.crop):
             return at(x, y)
         left, top = jnp.floor(x - 0.5), jnp.floor(y - 0.5)
         upper, lower = (blend(at(left, row), at(left + 1, row), x - 0.5 - left) for row in (top, top + 1))

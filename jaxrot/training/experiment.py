@@ -1,6 +1,5 @@
 """From a config and a data folder to a run: the dataset, the resolved config, the tiles and the model."""
 
-import logging
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from ml_collections import ConfigDict
 from data_pipeline import loader
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, fingerprint, open_dataset
-from data_pipeline.generated import generate_dataset
 from data_pipeline.store import build_store
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.losses import build_box_loss
@@ -25,12 +23,11 @@ from jaxrot.training.devices import check_batch_size, enable_compilation_cache, 
 from jaxrot.training.fit import fit
 from jaxrot.training.loop import Validate
 from jaxrot.training.optimizer import Optimizer
+from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
 from jaxrot.training.resume import check_same_run
 from jaxrot.training.step import TrainStep
 from jaxrot.workdir import Workdir
-
-logger = logging.getLogger(__name__)
 
 
 def build_train_step(config: ConfigDict) -> TrainStep:
@@ -38,7 +35,7 @@ def build_train_step(config: ConfigDict) -> TrainStep:
     return TrainStep(
         build_model(config),
         Augmentation.from_config(config),
-        Optimizer.from_config(config.train),
+        Optimizer.from_config(config.train, pretrained=config.model.backbone.weights != "none"),
         partial(trainable_mask, config),
         config.train.accumulate,
     )
@@ -107,9 +104,7 @@ def open_experiment(
     check_batch_size(config.train.batch_size, config.train.accumulate, jax.device_count())
     with ExitStack() as stack:
         with hosts.first_goes_first():
-            if config.data.generated_scenes and not data.exists():
-                logger.info("Drawing %d scenes into %s.", config.data.generated_scenes, data)
-                generate_dataset(data, config.data.generated_scenes)
+            ensure_data(config, data)
             splits = list(dict.fromkeys((*config.data.train_splits, config.data.eval_split)))
             dataset = open_dataset(data, splits, config.data.classes)
             if hosts.is_first():

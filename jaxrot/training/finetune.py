@@ -8,9 +8,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.config.checks import differences
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.training.checkpoints import restore_variables
-from jaxrot.training.resume import differences
 from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
     """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
     config = copy.deepcopy(config)
     keys = [key for key in _FROZEN if config[key] is None]
-    keys += _needed(source) if source.model.kind == config.model.kind else ()
+    keys += ["model.pyramid.first_level", *_needed(source)] if source.model.kind == config.model.kind else ()
     kept = {key: source[key] for key in keys if key not in chosen and config[key] != source[key]}
     config.update_from_flattened_dict({**kept, "model.backbone.weights": "none"})
     if kept:
@@ -35,11 +35,11 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
 def _needed(source: ConfigDict) -> list[str]:
     """The settings that trained weights rely on without their shapes showing it: anchors, pooling and box coding."""
     if source.model.kind == "retinanet":
-        return [f"model.retinanet.{name}" for name in ("anchors", "scales", "ratios", "angles", "project")]
+        return [f"model.retinanet.{name}" for name in ("anchors", "scales", "ratios", "angles", "project", "stds")]
     stages = range(1, source.model.roi.stages + 1)
     return [
         *(f"model.rpn.{name}" for name in ("scales", "ratios")),
-        *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
+        *(f"model.roi.{name}" for name in ("grid", "finest_size", "margin", "mmcv_offset", "mmcv_blend")),
         *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit")),
     ]
 

@@ -24,11 +24,13 @@ class Optimizer:
     weight_decay: float = 1e-4
     clip_norm: float = 35.0
     bias_gradient_factor: float = 1.0
+    backbone_rate_factor: float = 1.0
 
     @classmethod
-    def from_config(cls, train: ConfigDict) -> "Optimizer":
-        """`train` is the config's section of that name."""
-        return cls(train.optimizer, train.momentum, train.weight_decay, train.clip_norm, train.bias_gradient_factor)
+    def from_config(cls, train: ConfigDict, pretrained: bool = False) -> "Optimizer":
+        """`train` is the config's section of that name, and a `pretrained` backbone starts from ImageNet weights."""
+        factors = train.bias_gradient_factor, train.pretrained_rate_factor if pretrained else 1.0
+        return cls(train.optimizer, train.momentum, train.weight_decay, train.clip_norm, *factors)
 
     def init(self, params: Arrays) -> dict[str, dict[str, np.ndarray]]:
         """The state before the first step, on the host."""
@@ -59,6 +61,10 @@ class Optimizer:
                 path: value if _name(path) in ("bias", "scale") else value + self.weight_decay * params[path]
                 for path, value in direction.items()
             }
+        direction = {
+            path: value * self.backbone_rate_factor if path.startswith("backbone/") else value
+            for path, value in direction.items()
+        }
         return optax.tree.add_scale(params, -learning_rate, direction), state, norm
 
 

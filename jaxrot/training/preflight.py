@@ -1,5 +1,6 @@
 """Checks that take no time, made before any heavy package loads."""
 
+import logging
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -7,6 +8,8 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.models.weights.backbone import check_backbone_weights
 from jaxrot.workdir import Workdir
+
+logger = logging.getLogger(__name__)
 
 _SOURCES = {
     "dota": "DOTA (academic use only) is at https://captain-whu.github.io/DOTA/dataset.html",
@@ -35,6 +38,15 @@ def check_inputs(config: ConfigDict, data: Path, workdir: Workdir) -> None:
                 missing.append(str(error))
     if missing:
         raise InputError("\n\n".join([*missing, _DEMO]))
+
+
+def ensure_data(config: ConfigDict, data: Path) -> None:
+    """Draws the scenes of a config that asks for generated ones, unless the folder exists."""
+    if config.data.generated_scenes and not data.exists():
+        from data_pipeline.generated import generate_dataset
+
+        logger.info("Drawing %d scenes into %s.", config.data.generated_scenes, data)
+        generate_dataset(data, config.data.generated_scenes)
 
 
 def _check_workdir(workdir: Workdir, data: Path) -> None:

@@ -3,18 +3,15 @@
 import copy
 
 import numpy as np
-import shapely
 from ml_collections import ConfigDict
 
 from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.errors import InputError
 from data_pipeline.images import fit_radiometry
-from data_pipeline.tiling import plan_windows
 from jaxrot.config.tiles import tile_spec
 from jaxrot.models.weights.backbone import resolve_backbone
 from jaxrot.ops.anchors import cluster_ratios
-
-_LARGEST_SCALE = 4.0
+from jaxrot.training import sizes
 
 
 def resolve_config(config: ConfigDict, dataset: Dataset) -> ConfigDict:
@@ -31,22 +28,27 @@ def resolve_config(config: ConfigDict, dataset: Dataset) -> ConfigDict:
     data.protocol = data.protocol or dataset.protocol
     radiometry = fit_radiometry([scene.image for scene in scenes], data.bands, data.stretch)
     data.bands, data.stretch = radiometry.bands, radiometry.stretch
-    data.scales = data.scales or (_scale_for(quads, data.object_size, min(data.tile)),)
-    if data.fit:
-        data.scale_range = data.scale_range or _fitting_scales(scenes, config)
-    config.model.rpn.ratios = config.model.rpn.ratios or cluster_ratios(quads, config.model.rpn.clusters)
+    _resolve_sizes(config, scenes, quads)
+    _resolve_anchors(config.model, quads)
     resolve_backbone(config)
     return config
 
 
-def _scale_for(quads: np.ndarray, object_size: float, tile: int) -> float:
-    """The scale at which the median object has a √area of `object_size`, if 98% of objects then fit in a tile."""
-    median = np.sqrt(np.median(shapely.area(shapely.polygons(quads))))
-    longest = np.quantile(np.ptp(quads, axis=1).max(axis=1), 0.98)
-    scale = min(object_size / max(median, 1.0), 0.8 * tile / max(longest, 1.0), _LARGEST_SCALE)
-    return float(f"{scale:.2g}")
+def _resolve_sizes(config: ConfigDict, scenes: list[Scene], quads: np.ndarray) -> None:
+    data = config.data
+    data.scales = data.scales or (sizes.scale_for(quads, data.object_size, min(data.tile or [sizes.LARGEST_TILE])),)
+    if data.fit:
+        data.tile = data.tile or sizes.fitting_tile(scenes, data.object_size)
+        scales = [scale for scene in scenes for scale in sizes.input_scales(scene, tile_spec(config))]
+        data.scale_range = data.scale_range or (min(scales), max(scales))
+    else:
+        data.tile = data.tile or sizes.cutting_tile(quads * max(data.scales), data.gap)
+    if config.augment.crop < 0:
+        config.augment.crop = sizes.crop_for(sizes.input_quads(scenes, tile_spec(config)), data.tile)
 
 
-def _fitting_scales(scenes: list[Scene], config: ConfigDict) -> tuple[float, float]:
-    scales = [float(plan_windows(scene.width, scene.height, tile_spec(config))[0].scale) for scene in scenes]
-    return min(scales), max(scales)
+def _resolve_anchors(model: ConfigDict, quads: np.ndarray) -> None:
+    upright, head = np.ptp(quads, axis=1), model.retinanet
+    model.rpn.ratios = model.rpn.ratios or cluster_ratios(upright, model.rpn.clusters)
+    if head.clusters and not head.ratios:
+        head.ratios = cluster_ratios(upright if head.anchors == "H" else sizes.own_sides(quads), head.clusters)

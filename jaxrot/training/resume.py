@@ -1,13 +1,11 @@
 """Whether a command may go on with the run that a work directory holds, and from where."""
 
-import json
 import logging
-from typing import Any
 
-from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.config.checks import differences
 from jaxrot.training.checkpoints import Checkpoint, latest_checkpoint
 from jaxrot.workdir import Workdir
 
@@ -18,12 +16,6 @@ _FREE_KEYS = (
     *("train.steps", "train.epochs", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("train.validate_every", "train.max_non_finite", "train.accumulate", "model.backbone.remat", "predict."),
 )
-
-
-def differences(before: ConfigDict, after: ConfigDict) -> dict[str, tuple[Any, Any]]:
-    """Each dotted key whose values differ, with both values as config.json would hold them."""
-    old, new = (flatten_dict(json.loads(json.dumps(config.to_dict())), sep=".") for config in (before, after))
-    return {key: (old.get(key), new.get(key)) for key in sorted(old | new) if old.get(key) != new.get(key)}
 
 
 def check_same_run(workdir: Workdir, config: ConfigDict) -> None:

@@ -108,6 +108,20 @@ def test_two_processes_of_two_devices_train_and_evaluate_as_one_device_does(run,
     assert figures(shared.path) == pytest.approx(figures(tmp_path), abs=1e-6) and figures(tmp_path)["ap50"] > 0.2
 
 
+def test_a_sweep_trains_what_train_does_and_another_seed_differs(run, tmp_path, capsys):
+    shutil.copy(ROOT / "tests/fixtures/tiny.py", tmp_path / "base.py")  # found beside the sweep's file
+    (tmp_path / "sweep.py").write_text(
+        "from jaxrot.sweep import Row, Sweep\n"
+        "def get_sweep():\n"
+        "    return Sweep('Tiny', 'base.py', [Row('Tiny')], seeds=(1, 0))\n"
+    )
+    call("sweep", f"--config={tmp_path}/sweep.py", SCENES, f"--data={run.data}", f"--workdir={tmp_path}/runs")
+    same, other = (Workdir(tmp_path / f"runs/tiny/seed-{seed}") for seed in (0, 1))
+    assert losses(same) == pytest.approx(losses(run.workdir), rel=1e-4) and losses(other) != losses(same)
+    aps = [100 * figures(folder)["ap50"] for folder in (run.scores, other.path)]
+    assert f"2 of 2 | {np.mean(aps):.1f} ± {np.std(aps, ddof=1):.1f}" in capsys.readouterr().out
+
+
 def test_fine_tuning_an_export_on_other_classes(run, tmp_path):
     """As many classes under other names, and a config whose anchors and ImageNet weights must not be used."""
     data, export, workdir = tmp_path / "data", tmp_path / "export", Workdir(tmp_path / "run")

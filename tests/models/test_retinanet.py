@@ -81,6 +81,7 @@ def test_a_million_anchors_and_3000_objects_need_no_overlap_matrix():
 
 def build(loss="l1", classes=2, **fields):
     fields = {**DEFAULTS, "levels": 2, "depth": 1, "width": 8, **fields}
+    del fields["clusters"]
     return RetinaNetHead(
         classes, STRIDES, build_box_loss(name=loss), Selection(0.05, 0.1, 200, 20), jnp.float32, **fields
     )

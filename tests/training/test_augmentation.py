@@ -24,10 +24,12 @@ def batch(quad=QUAD, label=0, colour=(255, 0, 0)):
     return jax.tree.map(lambda x: np.stack([x] * COUNT), one)
 
 
+@pytest.mark.parametrize("crop", [0, 32])
 @given(st.integers(0, 1000))
-def test_boxes_stay_on_their_pixels(seed):
-    images, _, targets = jax.device_get(run(Augmentation((0.25,) * 3, rotate=0.8, zoom=0.2, shift=0.05), seed, batch()))
-    y, x = np.indices((48, 64)) + 0.5
+def test_boxes_stay_on_their_pixels(crop, seed):
+    augmentation = Augmentation((0.25,) * 3, rotate=0.8, zoom=0.2, shift=0.05, crop=crop, focus=1.0)
+    images, _, targets = jax.device_get(run(augmentation, seed, batch()))
+    y, x = np.indices((crop or 48, crop or 64)) + 0.5
     for image, quad in zip(images[:8], np.asarray(geometry.box_to_quad(targets.boxes[:8, 0])), strict=True):
         red, polygon = np.where(image[..., 1] == 0, image[..., 0] / 255, 0), shapely.Polygon(quad)
         centre = np.average(x, weights=red), np.average(y, weights=red)
@@ -46,6 +48,25 @@ def test_flips_are_exact_and_leave_the_padding_in_place(flips, axes):
     np.testing.assert_array_equal(images[0], wanted)
     centre = 26 if 1 in axes else 22, 25 if 0 in axes else 15
     np.testing.assert_allclose(targets.boxes[0, 0], [*centre, 16, 6, 0], atol=1e-4)
+
+
+def test_a_crop_is_taken_around_any_real_object():
+    quads = np.stack([QUAD * 0, QUAD, QUAD * 0, QUAD + 15] * COUNT).reshape(COUNT, 4, 4, 2)
+    tiles = batch()._replace(quads=quads, labels=np.zeros((COUNT, 4), int), valid=quads.any(axis=(2, 3)))
+    images, extents, targets = jax.device_get(run(Augmentation(crop=32, focus=1.0), 0, tiles))
+    centred = np.isclose(targets.boxes[..., :2], 16).all(axis=-1)
+    assert (extents == 32).all() and centred[:, [1, 3]].sum() == COUNT and centred[:, [1, 3]].sum(0).min() > COUNT / 4
+    image = images[centred[:, 1]][0]  # That object's centre is at (22, 15), so the crop starts a row above the image.
+    np.testing.assert_array_equal(image[1:], tiles.images[0, :31, 6:38])
+    assert (image[0] == PAD_COLOUR).all()
+
+
+@pytest.mark.parametrize(("focus", "valid"), [(0.0, True), (1.0, False)])
+def test_other_crops_lie_anywhere_on_the_image(focus, valid):
+    tiles = batch()._replace(valid=np.full((COUNT, 1), valid))
+    _, _, targets = jax.device_get(run(Augmentation(crop=32, focus=focus), 0, tiles))
+    corners = (22, 15) - targets.boxes[:, 0, :2]
+    np.testing.assert_allclose([corners.min(0), corners.max(0)], [(0.5, 0.5), (15.5, 7.5)], atol=0.5)
 
 
 @pytest.mark.parametrize(("label", "upright"), [(1, True), (0, False)])

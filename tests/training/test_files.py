@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from data_pipeline.errors import InputError
+from jaxrot.config.checks import differences
 from jaxrot.config.schema import default_config
 from jaxrot.training.checkpoints import export_variables, restore_variables, save_variables
-from jaxrot.training.resume import differences
 from tests.training import stand_in
 
 

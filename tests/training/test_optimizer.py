@@ -10,7 +10,7 @@ from jaxrot.config.train import defaults
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.schedule import Schedule
 
-SHAPES = {"conv/kernel": (3, 4), "steerable/weights": (5,), "conv/bias": (4,), "norm/scale": (4,)}
+SHAPES = {"conv/kernel": (3, 4), "backbone/weights": (5,), "conv/bias": (4,), "norm/scale": (4,)}
 RATES = (0.1, 0.3, 0.05, 0.2)
 GRADIENT_SIZES = (0.1, 30.0, 0.2, 5.0)  # The second and the last are clipped.
 
@@ -19,16 +19,17 @@ def by_the_book(optimizer, params, gradients):
     """The update rules in PyTorch's documentation, after clip_grad_norm_, in float64."""
     params = {name: value.astype(float) for name, value in params.items()}
     first, second = dict.fromkeys(params, 0.0), dict.fromkeys(params, 0.0)
-    for t, (rate, step) in enumerate(zip(RATES, gradients, strict=True), 1):
+    for t, (full_rate, step) in enumerate(zip(RATES, gradients, strict=True), 1):
         step = {name: g * (optimizer.bias_gradient_factor if name == "conv/bias" else 1) for name, g in step.items()}
         norm = math.sqrt(sum((g.astype(float) ** 2).sum() for g in step.values()))
         for name, p in params.items():
             g = step[name] * min(1, optimizer.clip_norm / (norm + 1e-6))
+            rate = full_rate * (optimizer.backbone_rate_factor if name == "backbone/weights" else 1)
             if optimizer.kind == "sgd":
                 first[name] = 0.9 * first[name] + g + optimizer.weight_decay * p
                 p -= rate * first[name]
             else:
-                if name in ("conv/kernel", "steerable/weights"):
+                if name in ("conv/kernel", "backbone/weights"):
                     p *= 1 - rate * optimizer.weight_decay
                 first[name] = 0.9 * first[name] + 0.1 * g
                 second[name] = 0.999 * second[name] + 0.001 * g**2
@@ -36,14 +37,14 @@ def by_the_book(optimizer, params, gradients):
     return params, norm
 
 
-@pytest.mark.parametrize("kind, factor", [("sgd", 1.0), ("sgd", 2.0), ("adamw", 1.0)])
+@pytest.mark.parametrize("kind, factor", [("sgd", 1.0), ("sgd", 2.0), ("adamw", 1.0), ("adamw", 0.5)])
 def test_updates_follow_pytorch(kind, factor):
     draw = np.random.default_rng(0)
 
     def arrays(size):
         return {name: (size * draw.normal(size=shape)).astype(np.float32) for name, shape in SHAPES.items()}
 
-    optimizer = Optimizer(kind, weight_decay=0.1, clip_norm=3.0, bias_gradient_factor=factor)
+    optimizer = Optimizer(kind, weight_decay=0.1, clip_norm=3.0, bias_gradient_factor=factor, backbone_rate_factor=factor)
     params, gradients = arrays(1.0), [arrays(size) for size in GRADIENT_SIZES]
     expected, expected_norm = by_the_book(optimizer, params, gradients)
 

@@ -1,0 +1,57 @@
+"""sweep.json in a run's folder: what the run was asked to be, and its scores once it has finished."""
+
+import hashlib
+import json
+from typing import Any
+
+from data_pipeline.dataset import Dataset, fingerprint
+from data_pipeline.errors import InputError
+from jaxrot.config.checks import differences
+from jaxrot.config.loading import config_from_dict
+from jaxrot.sweep.plan import Run
+from jaxrot.workdir import FORMAT_VERSION, read_json, replace_text
+
+_FILE = "sweep.json"
+_SCORES = ("ap50", "ap75", "map", "ap_by_iou", "ap_by_iou_all_point", "split", "scenes", "step", "warnings")
+# These change no figure. A sweep is stricter than `train`: an extended run is not one of the longer schedule.
+_FREE_KEYS = ("train.checkpoint_every", "train.keep_checkpoints", "train.max_non_finite", "model.backbone.remat")
+
+
+def data_digest(dataset: Dataset) -> str:
+    """A hash of the images and labels of each split, wherever the folder lies."""
+    digest = hashlib.sha256()
+    for split, scenes in sorted(dataset.splits.items()):
+        for scene in scenes:
+            objects = scene.objects
+            labels = objects and [objects.quads.tolist(), list(objects.names), objects.difficult.tolist()]
+            digest.update(json.dumps([split, fingerprint(scene), labels or None]).encode())
+    return digest.hexdigest()
+
+
+def write_record(run: Run, data: str, finished: bool = False, metrics: dict[str, Any] | None = None) -> None:
+    """`metrics` is None until the run has `finished`, and then too if its split has no labels."""
+    scores = {key: metrics[key] for key in _SCORES} if metrics and metrics["ap50"] is not None else None
+    record = {"format_version": FORMAT_VERSION, "finished": finished, "scores": scores, "data": data}
+    replace_text(run.workdir.path / _FILE, json.dumps({**record, "config": run.config.to_dict()}, indent=1) + "\n")
+
+
+def read_record(run: Run) -> dict[str, Any]:
+    """The record, or that of a run that has not begun."""
+    path = run.workdir.path / _FILE
+    return read_json(path) if path.exists() else {"finished": False, "scores": None}
+
+
+def check_record(run: Run, data: str) -> None:
+    """Refuses a folder whose run is not this one, as its figures would enter the table under the wrong name."""
+    record = read_record(run)
+    if not (record["finished"] or run.workdir.steps()):
+        return
+    if "config" not in record:
+        changes = ["  it was not started by a sweep"]
+    else:
+        changed = differences(config_from_dict(record["config"]), run.config)
+        changes = [f"  {k}: was {old!r}, is now {new!r}" for k, (old, new) in changed.items() if k not in _FREE_KEYS]
+        changes += ["  the images or labels have changed"] * (record["data"] != data)
+    if changes:
+        remedy = "Put these back, give another --workdir, or delete that folder to train it again."
+        raise InputError("\n".join([f"{run.workdir.path} holds another run than {str(run)!r}:", *changes, remedy]))

@@ -1,0 +1,102 @@
+"""What a sweep writes beside its runs: table.md, runs.csv, and report.html with the curves."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import filelock
+import numpy as np
+from markupsafe import Markup
+
+from jaxrot.evaluation.page import write_page
+from jaxrot.evaluation.plots import Series, line_chart
+from jaxrot.evaluation.protocols import IOU_THRESHOLDS
+from jaxrot.evaluation.report import logged_series
+from jaxrot.inference.drawing import class_colour
+from jaxrot.sweep.definition import Sweep
+from jaxrot.sweep.plan import Run
+from jaxrot.sweep.tables import SCORES, Results, Table, build_tables, read_results
+from jaxrot.workdir import replace_text
+
+_MARKDOWN = re.compile(r"[\\`<>\[\]|&]|\*(?!$|\s)")
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one of these
+
+
+def write_report(sweep: Sweep, runs: Sequence[Run], root: Path) -> str:
+    """Writes the three files from the runs that have finished, and returns table.md's text."""
+    with filelock.FileLock(root / ".lock"):
+        results = read_results(sweep, runs)
+        tables, every = build_tables(sweep, results), [result for own in results.values() for result in own]
+        scored = dict.fromkeys(f"{result.scores['split']}, {result.scores['scenes']} scenes" for result in every)
+        description = f"{len(every)} of {len(runs)} runs of {sweep.base} have scores" + "".join(
+            f"; {s}" for s in scored
+        )
+        warnings = list(dict.fromkeys(warning for result in every for warning in result.scores["warnings"]))
+
+        notes = [f"# {sweep.title}", f"{description}.", *(f"Warning: {warning}" for warning in warnings)]
+        text = "\n\n".join([*map(_escape, notes), *map(_markdown, tables)]) + "\n"
+        replace_text(root / "table.md", text)
+        replace_text(root / "runs.csv", _csv(results))
+        parts = {"description": description, "warnings": warnings, "tables": tables, "charts": _charts(results)}
+        write_page(root / "report.html", "sweep.html", title=sweep.title, **parts)
+    return text
+
+
+def _escape(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", "".join(c if c.isprintable() else " " for c in text))
+
+
+def _markdown(table: Table) -> str:
+    lines = [[_escape(cell) for cell in line] for line in (table.header, *table.lines)]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    rows = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
+    return "\n".join([f"## {table.title}", "", *rows, "", _escape(table.note).replace(". * ", r". \* ")])
+
+
+def _csv(results: Results) -> str:
+    """One line for each run, with its figures unrounded."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    by_iou = [f"ap{100 * iou:.0f}{kind}" for kind in ("", "_all_point") for iou in IOU_THRESHOLDS]
+    writer.writerow(["row", "seed", "steps", "seconds", "steps_to_target", "map", *by_iou])
+    for name, own in results.items():
+        for run, scores, _, log, steps_to_target in own:
+            facts = [run.config.seed, scores["step"], log[-1]["seconds"] if log else None, steps_to_target]
+            aps = [scores["map"], *scores["ap_by_iou"], *scores["ap_by_iou_all_point"]]
+            writer.writerow(["'" * name.lstrip(" ").startswith(_FORMULA) + name, *facts, *aps])
+    return "\ufeff" + buffer.getvalue()  # Excel reads UTF-8 only after this mark.
+
+
+def _charts(results: Results) -> list[Markup]:
+    lines: dict[str, list[Series]] = defaultdict(list)
+    for number, (name, own) in enumerate(results.items()):
+        curves: dict[str, list[Iterable[tuple[float, float]]]] = {
+            key: [[(line["step"], 100 * line[key]) for line in result.validations] for result in own] for key in SCORES
+        }
+        curves["iou"] = [zip(IOU_THRESHOLDS, 100 * np.array(r.scores["ap_by_iou"]), strict=True) for r in own]
+        curves["loss"] = [np.column_stack(logged_series(result.log, "loss")[1:3]) for result in own]
+        for key, seeds in curves.items() if own else ():
+            x, mean, spread = _over_seeds(seeds)
+            lines[key].append(Series(name, x, mean, class_colour(number), spread))
+    if not lines:
+        return []
+    return [
+        *(line_chart(lines[key], f"{title} during training", "step", "per cent") for key, title in SCORES.items()),
+        line_chart(lines["iou"], "AP against IoU threshold", "IoU threshold", "per cent"),
+        line_chart(lines["loss"], "Training loss (rows with different losses do not compare)", "step"),
+    ]
+
+
+def _over_seeds(curves: Iterable[Iterable[tuple[float, float]]]) -> tuple[list[float], list[float], list[float]]:
+    """The x values of any curve, with the mean and the standard deviation of the y values at each."""
+    values = defaultdict(list)
+    for curve in curves:
+        for x, y in curve:
+            values[x].append(y)
+    xs = sorted(values)
+    spreads = [float(np.std(values[x], ddof=1)) if len(values[x]) > 1 else 0.0 for x in xs]
+    return xs, [float(np.mean(values[x])) for x in xs], spreads
