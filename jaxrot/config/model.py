@@ -69,11 +69,9 @@ def _roi() -> ConfigDict:
     c.pool = 7  # bins a side
     c.grid = 2  # samples a side in each bin
     c.finest_size = 56.0  # RoIs under twice this √area are pooled from the finest level
-    c.margin = 0.0  # pool the surroundings too: both sides of a RoI grow by this share of its √area
     c.sampler = "random"  # "random", "dprl" or "hardest"
     c.samples = 512
     c.positive_share = 0.25
-    c.jitter = 0  # randomly moved copies of the objects, per tile, that join each stage's RoIs in training
     c.mmcv_offset = False  # read rotated RoIs half a pixel off, as mmcv's RiRoIAlign does
     c.mmcv_blend = False  # blend orientations towards the neighbour that mmcv's RiRoIAlign takes
     c.stage1 = _stage(0.5, (0.1, 0.1, 0.2, 0.2, 1.0), angle_unit=2.0)

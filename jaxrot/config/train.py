@@ -16,7 +16,7 @@ def defaults() -> ConfigDict:
     c.learning_rate = placeholder(float)  # None: `base_learning_rate`, scaled to the batch size
     c.base_learning_rate = 0.01
     c.base_batch_size = 4
-    c.pretrained_rate_factor = 1.0  # multiplies the rate of a backbone that starts from ImageNet weights
+    c.plain_rate_factor = 1.0  # multiplies the rate of the kernels that are not steerable
     c.momentum = 0.9  # AdamW's β1 too
     c.weight_decay = 1e-4
     c.clip_norm = 35.0

@@ -57,7 +57,7 @@ def _fields(section: ConfigDict) -> dict[str, Any]:
 def _stage(roi: ConfigDict, number: int, classes: int, kit: Kit, box_loss: BoxLoss) -> RoIStage:
     stage, horizontal = roi[f"stage{number}"], number == 1
     invariant = kit.steerable and not horizontal
-    pooler = RoIAlign(roi.pool, roi.grid, roi.finest_size, roi.margin)
+    pooler = RoIAlign(roi.pool, roi.grid, roi.finest_size)
     if roi.mmcv_offset and invariant:
         pooler = dataclasses.replace(pooler, pixel_offset=0.0, min_side=1.0)
     elif roi.mmcv_offset or horizontal:
@@ -73,7 +73,6 @@ def _stage(roi: ConfigDict, number: int, classes: int, kit: Kit, box_loss: BoxLo
         mmcv_blend=roi.mmcv_blend,
         coder=box_loss.coder(geometry.BoxCoder(stds=stage.stds, angle_divisor=stage.angle_unit * math.pi or 1.0)),
         sampler=Sampler(roi.samples, roi.positive_share, roi.sampler, stage.iou),
-        jitter=roi.jitter,
         box_loss=box_loss,
         weight=stage.weight,
     )

@@ -15,7 +15,7 @@ from jaxrot.losses import BoxLoss
 from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.levels import Levels
 from jaxrot.ops.roi_align import RoIAlign, align_orientations
-from jaxrot.ops.sampling import Sampler, jittered_copies
+from jaxrot.ops.sampling import Sampler
 from jaxrot.ops.structures import Scalars, Targets
 
 
@@ -43,7 +43,6 @@ class RoIStage(nn.Module):
     mmcv_blend: bool
     coder: geometry.BoxCoder
     sampler: Sampler
-    jitter: int
     box_loss: BoxLoss
     weight: float
 
@@ -92,11 +91,6 @@ class RoIStage(nn.Module):
 
     def examples(self, key: jax.Array, rois: jax.Array, valid: jax.Array, targets: Targets) -> Examples:
         """Samples from one image's objects, each as its own RoI, and its `rois` [R, 5] that are `valid` [R]."""
-        if self.jitter:
-            copies = jittered_copies(jax.random.fold_in(key, 1), targets, self.jitter)
-            copies = geometry.rect_to_box(geometry.enclosing_rect(copies)) if self.horizontal else copies
-            rois = jnp.concatenate([rois, copies])
-            valid = jnp.concatenate([valid, jnp.full(self.jitter, targets.valid.any())])
         if self.horizontal:
             objects = geometry.enclosing_rect(targets.boxes)
             overlap, candidates, own = geometry.rect_iou, geometry.enclosing_rect(rois), geometry.rect_to_box(objects)

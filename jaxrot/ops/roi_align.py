@@ -25,7 +25,6 @@ class RoIAlign:
     size: int = 7  # bins a side
     grid: int = 2  # samples a side in each bin
     finest_size: float = 56.0  # boxes under twice this √area use the finest level
-    margin: float = 0.0  # both sides grow by this share of the √area, once the level is chosen
     pixel_offset: float = 0.5
     cell_offset: float = 0.0
     min_side: float = 0.0  # in cells
@@ -39,7 +38,6 @@ class RoIAlign:
         octave = jnp.floor(jnp.log2(jnp.sqrt(w * h) / self.finest_size + 1e-6))
         level = jnp.clip(octave, 0, min(len(levels.shapes), _POOLED_LEVELS) - 1).astype(jnp.int32)
         start, height, width, stride = levels.lookup(level)
-        w, h = (side + self.margin * jnp.sqrt(w * h) for side in (w, h))
 
         row, column, sub_row, sub_column = np.indices((self.size, self.size, self.grid, self.grid))
         u = self._fractions(column, sub_column) * jnp.maximum(w / stride, self.min_side)

@@ -7,13 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrot import geometry
-from jaxrot.geometry.boxes import floored_columns
 from jaxrot.ops.assignment import Assignment
-from jaxrot.ops.structures import Targets
 
 _DPRL_BINS = 3
-_JITTER = (0.08, 0.15, 0.15, 0.2, 0.4)  # the deltas' standard deviations; the angle's is times h / w
 
 
 class Sample(NamedTuple):
@@ -65,18 +61,6 @@ class Sampler:
         cuts = lax.top_k(jnp.where(members, lots, -1.0), share)[0].min(axis=1, keepdims=True, initial=1.0)
         drawn = jnp.any(members & (lots >= cuts), axis=0)
         return lots + jnp.where(drawn, _DPRL_BINS, _DPRL_BINS - 1 - bins)
-
-
-def jittered_copies(key: jax.Array, targets: Targets, count: int) -> jax.Array:
-    """`count` boxes [count, 5], each one of an image's objects with errors like those of a half-trained stage.
-
-    A slender box loses its overlap at a smaller turn, so it is turned less.
-    """
-    choice_key, noise_key = jax.random.split(key)
-    boxes = targets.boxes[jax.random.categorical(choice_key, jnp.where(targets.valid, 0.0, -jnp.inf), shape=(count,))]
-    deltas = jax.random.normal(noise_key, (count, 5), jnp.float32) * jnp.array(_JITTER)
-    _, _, w, h, _ = floored_columns(boxes)
-    return geometry.BoxCoder().decode(boxes, deltas.at[:, 4].multiply(h / w))
 
 
 def draw_lots(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -35,7 +35,7 @@ def build_train_step(config: ConfigDict) -> TrainStep:
     return TrainStep(
         build_model(config),
         Augmentation.from_config(config),
-        Optimizer.from_config(config.train, pretrained=config.model.backbone.weights != "none"),
+        Optimizer.from_config(config.train),
         partial(trainable_mask, config),
         config.train.accumulate,
     )

@@ -39,7 +39,7 @@ def _needed(source: ConfigDict) -> list[str]:
     stages = range(1, source.model.roi.stages + 1)
     return [
         *(f"model.rpn.{name}" for name in ("scales", "ratios")),
-        *(f"model.roi.{name}" for name in ("grid", "finest_size", "margin", "mmcv_offset", "mmcv_blend")),
+        *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
         *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit")),
     ]
 

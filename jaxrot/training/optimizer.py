@@ -24,12 +24,12 @@ class Optimizer:
     weight_decay: float = 1e-4
     clip_norm: float = 35.0
     bias_gradient_factor: float = 1.0
-    backbone_rate_factor: float = 1.0
+    plain_rate_factor: float = 1.0
 
     @classmethod
-    def from_config(cls, train: ConfigDict, pretrained: bool = False) -> "Optimizer":
-        """`train` is the config's section of that name, and a `pretrained` backbone starts from ImageNet weights."""
-        factors = train.bias_gradient_factor, train.pretrained_rate_factor if pretrained else 1.0
+    def from_config(cls, train: ConfigDict) -> "Optimizer":
+        """`train` is the config's section of that name."""
+        factors = train.bias_gradient_factor, train.plain_rate_factor
         return cls(train.optimizer, train.momentum, train.weight_decay, train.clip_norm, *factors)
 
     def init(self, params: Arrays) -> dict[str, dict[str, np.ndarray]]:
@@ -62,7 +62,7 @@ class Optimizer:
                 for path, value in direction.items()
             }
         direction = {
-            path: value * self.backbone_rate_factor if path.startswith("backbone/") else value
+            path: value * self.plain_rate_factor if _name(path) == "kernel" else value
             for path, value in direction.items()
         }
         return optax.tree.add_scale(params, -learning_rate, direction), state, norm

@@ -47,7 +47,6 @@ def targets(counts, seed=0):
 @pytest.fixture(scope="module")
 def tiny():
     config = resolved("rebidet_sa3_eas:demo", "model.backbone.width=8", "model.pyramid.channels=8", classes=3)
-    config.model.roi.update(jitter=4, margin=0.3)
     model = build_model(config)
     return config, model, init_variables(model, jax.random.key(0))
 

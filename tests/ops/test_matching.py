@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from jaxrot import geometry
 from jaxrot.ops.anchors import anchor_rects, cluster_ratios
 from jaxrot.ops.assignment import Assignment, assign
-from jaxrot.ops.sampling import Sampler, jittered_copies
+from jaxrot.ops.sampling import Sampler
 from jaxrot.ops.selection import Selection, select_detections
-from jaxrot.ops.structures import Targets
 
 
 def test_anchors_run_by_row_column_ratio_and_scale():
@@ -83,17 +82,6 @@ def test_samples_hold_the_quota_of_positives_and_then_negatives(method, positive
     assert (iou[sample.candidate[sample.positive]] >= 0.5).all()
     assert (iou[sample.candidate[sample.valid & ~sample.positive]] == 0).all()
     assert len(set(sample.candidate[sample.valid])) == sample.valid.sum()
-
-
-@given(st.floats(1, 20), st.floats(-1.5, 1.5))
-def test_jittered_copies_are_mostly_positives_of_real_objects_however_slender(aspect, angle):
-    boxes = np.float32([[900, 900, 50, 9, 0], [0, 0, 10 * aspect, 10, angle], [500, 0, 8, 4, 0]])
-    copies = jittered_copies(jax.random.key(0), Targets(boxes, np.zeros(3, int), np.array([False, True, True])), 400)
-    objects, copies = (shapely.polygons(np.asarray(geometry.box_to_quad(each))) for each in (boxes, copies))
-    shared = shapely.area(shapely.intersection(objects[:, None], copies))
-    iou = shared / shapely.area(shapely.union(objects[:, None], copies))
-    assert not iou[0].any() and 150 < np.count_nonzero(iou[1]) == 400 - np.count_nonzero(iou[2]) < 250
-    assert 0.6 < np.mean(iou[1][iou[1] > 0] >= 0.5) < 0.97
 
 
 def test_random_sampling_is_uniform():

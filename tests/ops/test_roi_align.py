@@ -15,7 +15,6 @@ from jaxrot.ops.roi_align import RoIAlign, align_orientations
 STRIDES = (4, 8, 16, 32, 64)
 POOLERS = {
     "exact": RoIAlign(3, 2, 8.0),
-    "wider": RoIAlign(3, 1, 8.0, margin=0.4),
     "aligned": RoIAlign(3, 2, 8.0, pixel_offset=0.0, cell_offset=0.5),
     "unaligned": RoIAlign(3, 1, 8.0, pixel_offset=0.0, min_side=1.0),
 }
@@ -51,7 +50,6 @@ def loop(pooler, features, box):
     number = min(max(math.floor(math.log2(math.sqrt(w * h) / pooler.finest_size + 1e-6)), 0), 3)
     stride, n, g = STRIDES[number], pooler.size, pooler.grid
     cx, cy = ((c - pooler.pixel_offset) / stride - pooler.cell_offset for c in (cx, cy))
-    w, h = w + pooler.margin * math.sqrt(w * h), h + pooler.margin * math.sqrt(w * h)
     w, h = max(w / stride, pooler.min_side), max(h / stride, pooler.min_side)
     out = np.zeros((n, n, 16))
     for row, column, i, j in itertools.product(range(n), range(n), range(g), range(g)):

@@ -24,7 +24,7 @@ def by_the_book(optimizer, params, gradients):
         norm = math.sqrt(sum((g.astype(float) ** 2).sum() for g in step.values()))
         for name, p in params.items():
             g = step[name] * min(1, optimizer.clip_norm / (norm + 1e-6))
-            rate = full_rate * (optimizer.backbone_rate_factor if name == "backbone/weights" else 1)
+            rate = full_rate * (optimizer.plain_rate_factor if name == "conv/kernel" else 1)
             if optimizer.kind == "sgd":
                 first[name] = 0.9 * first[name] + g + optimizer.weight_decay * p
                 p -= rate * first[name]
@@ -44,7 +44,7 @@ def test_updates_follow_pytorch(kind, factor):
     def arrays(size):
         return {name: (size * draw.normal(size=shape)).astype(np.float32) for name, shape in SHAPES.items()}
 
-    optimizer = Optimizer(kind, weight_decay=0.1, clip_norm=3.0, bias_gradient_factor=factor, backbone_rate_factor=factor)
+    optimizer = Optimizer(kind, weight_decay=0.1, clip_norm=3.0, bias_gradient_factor=factor, plain_rate_factor=factor)
     params, gradients = arrays(1.0), [arrays(size) for size in GRADIENT_SIZES]
     expected, expected_norm = by_the_book(optimizer, params, gradients)
 
