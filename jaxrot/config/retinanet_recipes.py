@@ -59,18 +59,21 @@ def shrink(config: ConfigDict, variant: str) -> None:
         head.levels = 2
         config.train.steps = 1500
     elif config.data.fit:
-        _slender_ships(config)
+        _few_large_objects(config)
     else:
         config.data.object_size = 24.0  # the finest level has stride 8, where a two-stage model's has 4
     head.width = config.model.pyramid.channels
 
 
-def _slender_ships(config: ConfigDict) -> None:
-    """HRSC2016 in minutes: a small landscape input, and only long anchors."""
-    config.data.tile = (192, 320)
-    config.augment.update(grey=0.0, swap_channels=0.0)
-    config.model.backbone.width = 16
-    config.model.pyramid.channels = 48
-    config.model.retinanet.update(levels=4, ratios=(1 / 5, 5.0), scales=(0.4, 0.57))
-    config.model.retinanet.update(positive_iou=0.3, negative_iou=0.25)  # a ship is little wider than a cell
-    config.train.steps = 4000
+def _few_large_objects(config: ConfigDict) -> None:
+    """For images that are fitted whole: anchors of the objects' own shape, on a steerable network.
+
+    A plain one has to learn each orientation anew, which takes far longer than a CPU has.
+    """
+    config.model.backbone.steerable = True
+    head = config.model.retinanet
+    head.update(steerable=True, levels=3, clusters=2, scales=(0.6, 0.85), stds=(0.1, 0.2, 0.2, 0.2, 0.1))
+    config.loss.update(weight=0.25, beta=1.0)  # the paper's β of 1/9, in these units
+    config.loss.gates.scale = 0.5
+    config.predict.update(nms=0.2, merge_nms=0.2)
+    config.train.steps = 10_000

@@ -30,11 +30,6 @@ def _cpu(config: ConfigDict) -> None:
     """The same architecture, narrow and from scratch, with the input's scale taken from the data."""
     _small_network(config)
     config.model.backbone.follow_weights = True
-    if config.data.fit:
-        config.data.tile = tuple(-(-side // 64) * 32 for side in config.data.tile)
-    else:
-        config.data.tile = (256, 256)
-        config.data.scales = ()
     config.data.gap = 96
     config.data.oversample = 0.2
     config.augment.flips = (0.25, 0.25, 0.25)
@@ -45,6 +40,28 @@ def _cpu(config: ConfigDict) -> None:
     config.train.steps = 5000
     config.train.log_every = 50
     config.train.checkpoint_every = 500
+    if config.data.fit:
+        _few_large_objects(config)
+    else:
+        config.data.tile = (256, 256)
+        config.data.scales = ()
+
+
+def _few_large_objects(config: ConfigDict) -> None:
+    """For images that are fitted whole. Most of each is background, so the steps are spent on crops around objects.
+
+    The input is sized by its objects, so the sizes below hold for any data.
+    """
+    config.data.update(tile=(), object_size=43.0)
+    config.augment.update(crop=-1, focus=0.6, shift=0.15, rotate=0.75, grey=0.0, swap_channels=0.0)
+    config.model.pyramid.first_level = 3
+    config.model.rpn.update(scales=(2.5,), samples=64, train_candidates=100, train_proposals=100)
+    config.model.rpn.update(candidates=400, proposals=200)
+    config.model.roi.update(pool=5, finest_size=32.0, samples=48)
+    config.model.roi.stage1.stds = (*config.model.roi.stage1.stds[:4], 0.025)  # about 9°, in its unit of 2π
+    config.loss.update(weight=0.35, beta=0.3)
+    config.predict.update(nms=0.2, merge_nms=0.2)  # ships lie side by side
+    config.train.update(steps=11_000, base_learning_rate=4e-3, checkpoint_every=1000, validate_every=0)
 
 
 def _demo(config: ConfigDict) -> None:

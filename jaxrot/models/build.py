@@ -39,8 +39,8 @@ def build_model(config: ConfigDict) -> Detector:
     if model.kind == "retinanet":
         from jaxrot.models.retinanet import RetinaNetHead
 
-        classes = len(config.data.classes)
-        head = RetinaNetHead(classes, pyramid.strides, box_loss, selection, kit.dtype, **_fields(model.retinanet))
+        fields = _fields(model.retinanet) | {"steerable": model.retinanet.steerable and kit.steerable}
+        head = RetinaNetHead(len(config.data.classes), pyramid.strides, box_loss, selection, kit.dtype, **fields)
         return Detector(backbone, pyramid, head)
     rpn = RPN(pyramid.channels, pyramid.strides, kit.dtype, **_fields(model.rpn))
     stages = tuple(

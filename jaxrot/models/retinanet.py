@@ -88,6 +88,7 @@ class RetinaNetHead(nn.Module):
         for holds, remedy in (
             (1 <= self.levels <= len(self.strides), f"levels must be from 1 to {len(self.strides)}"),
             (self.width % max(self.norm_groups, 1) == 0, "width must be a multiple of norm_groups"),
+            (self.width % 8 == 0 or not self.steerable, "width must be a multiple of 8 in steerable towers"),
             (self.scales and self.angles, "scales and angles must each have a value"),
             (self.negative_iou <= self.positive_iou, "negative_iou must be at most positive_iou"),
             (not (self.horizontal and self.anchors == "R"), "anchors must be 'H' for the horizontal task"),

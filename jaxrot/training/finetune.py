@@ -35,7 +35,8 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
 def _needed(source: ConfigDict) -> list[str]:
     """The settings that trained weights rely on without their shapes showing it: anchors, pooling and box coding."""
     if source.model.kind == "retinanet":
-        return [f"model.retinanet.{name}" for name in ("anchors", "scales", "ratios", "angles", "project", "stds")]
+        names = ("steerable", "anchors", "scales", "ratios", "angles", "project", "stds")
+        return [f"model.retinanet.{name}" for name in names]
     stages = range(1, source.model.roi.stages + 1)
     return [
         *(f"model.rpn.{name}" for name in ("scales", "ratios")),
