@@ -58,7 +58,7 @@ _RULES: list[tuple[Rule, str, str]] = [
     (_POSITIVE, "train.", "accumulate base_batch_size clip_norm keep_checkpoints max_non_finite"),
     (_NOT_NEGATIVE, "train.", "weight_decay warmup_steps bias_gradient_factor plain_rate_factor validate_every"),
     (_SHARE, "train.", "momentum decay_at warmup_share warmup_start"),
-    (_one_of("sgd", "adamw"), "train.", "optimizer"),
+    (_one_of("sgd", "adamw", "muon"), "train.", "optimizer"),
     (_one_of("steps", "cosine"), "train.", "schedule"),
     (_SHARE, "predict.", "score_threshold nms merge_nms"),
     (_POSITIVE, "predict.", "candidates max_detections"),

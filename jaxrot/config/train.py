@@ -12,11 +12,11 @@ def defaults() -> ConfigDict:
     c.steps = placeholder(int)  # overrides the epochs; the warm-up and every schedule scale with it
     c.batch_size = 4  # over all devices and hosts
     c.accumulate = 1  # micro-batches that each batch is cut into, to save memory
-    c.optimizer = "sgd"  # or "adamw"
+    c.optimizer = "sgd"  # or "adamw" or "muon"
     c.learning_rate = placeholder(float)  # None: `base_learning_rate`, scaled to the batch size
     c.base_learning_rate = 0.01
     c.base_batch_size = 4
-    c.plain_rate_factor = 1.0  # multiplies the rate of the kernels that are not steerable
+    c.plain_rate_factor = 1.0  # multiplies the rate of the kernels that are not steerable, unless Muon updates them
     c.momentum = 0.9  # AdamW's β1 too
     c.weight_decay = 1e-4
     c.clip_norm = 35.0

@@ -61,7 +61,8 @@ def _few_large_objects(config: ConfigDict) -> None:
     config.model.roi.stage1.stds = (*config.model.roi.stage1.stds[:4], 0.025)  # about 9°, in its unit of 2π
     config.loss.update(weight=0.35, beta=0.3)
     config.predict.update(nms=0.2, merge_nms=0.2)  # ships lie side by side
-    config.train.update(steps=11_000, base_learning_rate=4e-3, checkpoint_every=1000, validate_every=0)
+    config.train.update(steps=12_000, checkpoint_every=1000, validate_every=0)
+    config.train.update(base_learning_rate=6e-3, plain_rate_factor=0.125)  # at the full rate, most hidden units die
 
 
 def _demo(config: ConfigDict) -> None:
