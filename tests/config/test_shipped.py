@@ -39,6 +39,8 @@ def trace(settings):
 def test_the_training_step_traces(name, variant):
     config, _ = load_config(name + variant)
     config.model.rpn.ratios = config.model.rpn.ratios or (0.25, 0.5, 1.0, 2.0, 4.0)
+    config.data.tile = config.data.tile or (160, 256)
+    config.augment.crop = 128 if config.augment.crop else 0
     pretrained = config.model.backbone.weights != "none"
     assert pretrained == (variant in ("", ":submit"))
     config.model.backbone.update(frozen_stages=1 if pretrained else -1, frozen_statistics=False)

@@ -10,7 +10,7 @@ from data_pipeline.errors import InputError
 from jaxrot import geometry
 from jaxrot.config import retinanet
 from jaxrot.losses import build_box_loss
-from jaxrot.models.retinanet import RetinaNetHead
+from jaxrot.models.retinanet import RetinaNetHead, Tower
 from jaxrot.models.retinanet_anchors import FAMILIES, cell_anchors, level_anchors
 from jaxrot.models.retinanet_assignment import assign_anchors, assign_nearby
 from jaxrot.ops.selection import Selection
@@ -189,3 +189,19 @@ def test_the_head_has_mmrotates_parameters_and_starts_at_its_prior():
 def test_wrong_fields_name_the_remedy(fields, message):
     with pytest.raises(InputError, match=message):
         build(**fields)
+
+
+def test_a_steerable_towers_hidden_features_turn_with_its_input():
+    tower = Tower(depth=2, width=16, norm_groups=2, steerable=True, outputs=1, bias=0.0, dtype=jnp.float32)
+    x = np.random.default_rng(0).normal(size=(1, 7, 7, 8)).astype(np.float32)
+
+    def turn(features):
+        fields = np.rot90(features, axes=(1, 2)).reshape(1, 7, 7, -1, 8)
+        return np.roll(fields, -2, axis=-1).reshape(features.shape)
+
+    @jax.jit
+    def hidden(x):
+        _, state = tower.init_with_output(jax.random.key(0), x, capture_intermediates=True, mutable=True)
+        return state["intermediates"]["norm1"]["__call__"][0]
+
+    np.testing.assert_allclose(hidden(turn(x)), turn(np.asarray(hidden(x))), atol=1e-4)

@@ -1,7 +1,9 @@
 """The `sweep` command, with training replaced by scores that follow from the config."""
 
 import csv
+import io
 import shutil
+import sys
 from types import SimpleNamespace
 
 import filelock
@@ -152,3 +154,9 @@ def test_names_stay_text(sweep):
 def test_a_mistake_in_any_row_stops_the_sweep_before_the_first(sweep, flags, rows, more, message):
     done = sweep(*flags, rows=rows, more=more)
     assert (done.status, done.trained) == (2, []) and message in done.err
+
+
+def test_a_terminal_that_lacks_a_rows_letters_still_gets_the_table(sweep, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert sweep().status == 0
+    assert rb"+ SA\xb3" in terminal.buffer.getvalue()

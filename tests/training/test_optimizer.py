@@ -84,3 +84,22 @@ def test_the_rate_follows_the_batch_size_unless_it_is_set():
     assert schedule(batch_size=16).peak == pytest.approx(0.04)
     assert schedule(batch_size=16, optimizer="adamw").peak == pytest.approx(0.02)
     assert schedule(batch_size=16, learning_rate=0.005).peak == 0.005
+
+
+def test_muon_equalises_a_hidden_kernels_singular_values_and_leaves_the_rest_to_adamw():
+    others = ("backbone/conv1/kernel", "head/stages_0/boxes/kernel", "pyramid/output3/weights", "head/fc1/bias")
+    draw = np.random.default_rng(0)
+    left, _, right = np.linalg.svd(draw.normal(size=(72, 16)), full_matrices=False)
+    gradient = np.float32(left * np.geomspace(1, 0.02, 16) @ right).reshape(3, 3, 8, 16)
+    gradients = dict.fromkeys(("pyramid/output3/kernel", *others), gradient)
+    params = jax.tree.map(np.zeros_like, gradients)
+
+    def moved(kind):
+        optimizer = Optimizer(kind, plain_rate_factor=0.5)
+        return jax.jit(optimizer.update)(params, gradients, optimizer.init(params), 0, 1.0)[0]
+
+    muon, adamw = moved("muon"), moved("adamw")
+    in_own_basis = -left.T @ np.reshape(muon["pyramid/output3/kernel"], (72, 16)) @ right.T / (0.2 * 72**0.5)
+    np.testing.assert_allclose(in_own_basis, np.eye(16), atol=0.35)
+    for name in others:
+        np.testing.assert_array_equal(muon[name], adamw[name])
