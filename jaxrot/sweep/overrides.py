@@ -1,6 +1,6 @@
 """Overrides and captions that several of the shipped sweeps use."""
 
-REBIDET = "model.pyramid.passes=1 model.rpn.ratios=() model.roi.sampler=dprl"
+REBIDET = "model.pyramid.passes=1 model.rpn.ratios=() model.rpn.scales=4.0,8.0 model.roi.sampler=dprl"  # on DOTA-v1.5
 REDET = (  # from a ReBiDet + SA³ + EAS config
     "model.pyramid.passes=0 model.rpn.ratios=0.5,1.0,2.0 model.roi.sampler=random "
     "model.roi.stages=2 loss.name=smooth_l1"

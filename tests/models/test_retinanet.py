@@ -197,7 +197,7 @@ def test_a_steerable_towers_hidden_features_turn_with_its_input():
 
     def turn(features):
         fields = np.rot90(features, axes=(1, 2)).reshape(1, 7, 7, -1, 8)
-        return np.roll(fields, -2, axis=-1).reshape(features.shape)
+        return np.roll(fields, 2, axis=-1).reshape(features.shape)
 
     @jax.jit
     def hidden(x):

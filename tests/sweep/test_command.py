@@ -39,7 +39,7 @@ def sweep(tmp_path, scenes, monkeypatch, capsys):
         for step in (100, 200):
             workdir.append_log({"step": step, "seconds": 0.6 * step, "loss": 100 / step})
             workdir.append_validation({"step": step, "ap50": ap50 * step / 200, "ap75": 0.1, "map": 0.1})
-        by_iou = [ap50 * (1 - k / 10) for k in range(10)]
+        by_iou = [ap50 * (1 - 0.08 * k) for k in range(10)]
         scores = {"ap50": ap50, "ap75": by_iou[5], "map": sum(by_iou) / 10, "ap_by_iou": by_iou}
         facts = {"ap_by_iou_all_point": by_iou, "split": "val", "scenes": 1, "step": 200, "warnings": []}
         return None if config.data.name == "unlabelled" else scores | facts
@@ -62,11 +62,11 @@ def sweep(tmp_path, scenes, monkeypatch, capsys):
 def test_the_tables_hold_means_spreads_and_differences(sweep):
     done = sweep("--target-ap50=0.3")
     assert done.trained == [(2, 0), (3, 0), (2, 1), (3, 1), (2, 2), (3, 2)]
-    assert ["Two stages", "3 of 3", "41.0 ± 1.0", "20.5 ± 0.5", "22.6 ± 0.6", "2.0", "-"] in done.lines
+    assert ["Two stages", "3 of 3", "41.0 ± 1.0", "24.6 ± 0.6", "26.2 ± 0.6", "2.0", "-"] in done.lines
     # The standard error is √(2/3), and t is 2.776 at four degrees of freedom.
-    assert ["+ SA³", "Two stages", "+20.0 ± 2.3 *", "+10.0 ± 1.1 *", "+11.0 ± 1.2 *"] in done.lines
+    assert ["+ SA³", "Two stages", "+20.0 ± 2.3 *", "+12.0 ± 1.4 *", "+12.8 ± 1.5 *"] in done.lines
     assert ["+ SA³", "3 of 3", "98 ± 2", "Two stages", "-33 ± 5 *"] in done.lines  # 60 / 0.61 against 60 / 0.41
-    assert ["0.95", "4.1 ± 0.1", "6.1 ± 0.1"] in done.lines
+    assert ["0.95", "11.5 ± 0.3", "17.1 ± 0.3"] in done.lines
     assert (sweep.root / "table.md").read_text(encoding="utf-8") == done.out
     page = (sweep.root / "report.html").read_text(encoding="utf-8")
     assert "42.94" in page and page.count("<polyline") == 10 and "<polygon" in page
