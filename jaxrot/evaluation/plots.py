@@ -116,7 +116,7 @@ def histogram(
     edges = (np.geomspace if log_x else np.linspace)(*limits, bins + 1)
     counts = np.histogram(values, edges)[0]
     across, up = _spans(size)
-    x, y = _Axis(edges, None, across, log_x), _Axis(counts, (0, max(counts.max(), 5)), up, False)
+    x, y = _Axis(edges, None, across, log_x), _Axis(counts, (0, max(int(counts.max()), 5)), up, False)
     bars = [
         (x(start), y(count), x(end) - x(start), up[0] - y(count), f"{start:.3g} to {end:.3g}: {count:,}")
         for start, end, count in zip(edges[:-1], edges[1:], counts, strict=True)

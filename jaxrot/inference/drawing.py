@@ -67,7 +67,7 @@ def draw_predictions(picture: Image.Image, factors: np.ndarray, found: Predictio
 def legend_entries(labels: np.ndarray, classes: Sequence[str]) -> list[tuple[str, str]]:
     """The (text, colour) of each class among `labels` [N], with its count, the commonest first."""
     counts = np.bincount(labels, minlength=len(classes))
-    common = [k for k in np.argsort(-counts, kind="stable") if counts[k]]
+    common = [k for k in np.argsort(-counts, kind="stable").tolist() if counts[k]]
     entries = [(f"{classes[k][:40]}: {counts[k]:,}", class_colour(k)) for k in common[:MAX_LEGEND_ROWS]]
     if len(common) > MAX_LEGEND_ROWS:
         entries.append((f"and {len(common) - MAX_LEGEND_ROWS} more classes", _CLEAR))

@@ -39,7 +39,7 @@ def build_model(config: ConfigDict) -> Detector:
     if model.kind == "retinanet":
         from jaxrot.models.retinanet import RetinaNetHead
 
-        fields = _fields(model.retinanet) | {"steerable": model.retinanet.steerable and kit.steerable}
+        fields: dict[str, Any] = _fields(model.retinanet) | {"steerable": model.retinanet.steerable and kit.steerable}
         head = RetinaNetHead(len(config.data.classes), pyramid.strides, box_loss, selection, kit.dtype, **fields)
         return Detector(backbone, pyramid, head)
     rpn = RPN(pyramid.channels, pyramid.strides, kit.dtype, **_fields(model.rpn))

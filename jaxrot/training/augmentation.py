@@ -53,17 +53,18 @@ class Augmentation:
         With a `crop`, H and W are its side.
         """
         dice = jax.random.uniform(key, (len(batch.images), 16 if self.crop else 12), jnp.float32)
-        return jax.vmap(self._one)(dice, jax.tree.map(jnp.asarray, batch))
+        return jax.vmap(self._one)(dice, batch)
 
     def _one(self, dice: jax.Array, tile: Batch) -> tuple[jax.Array, jax.Array, Targets]:
         """The point `pivot` of the tile lands on the point `centre` of the result."""
-        shape, extent = tile.images.shape[:2], tile.extents
+        image, tile_extent, quads, labels, valid, _ = map(jnp.asarray, tile)
+        shape, extent = image.shape[:2], tile_extent
         size = tile_size = extent[::-1].astype(jnp.float32)
         pivot = tile_size / 2
         if self.crop:
             shape, extent, size = (self.crop, self.crop), jnp.full(2, self.crop), jnp.full(2, float(self.crop))
-            pivot = self._pivot(dice[12:], tile, tile_size)
-        upright = jnp.any(tile.valid[:, None] & (tile.labels[:, None] == np.array(self.upright_classes, np.int32)))
+            pivot = self._pivot(dice[12:], quads, valid, tile_size)
+        upright = jnp.any(valid[:, None] & (labels[:, None] == np.array(self.upright_classes, np.int32)))
         forward, backward = self._linear_maps(dice[:4], upright)
         centre = size / 2 + (2 * dice[4:6] - 1) * self.shift * size
 
@@ -72,21 +73,21 @@ class Augmentation:
         x, y = _mix(backward, [column - centre[0], row - centre[1]])
         x, y = x + pivot[0], y + pivot[1]
         content = (column < size[0]) & (row < size[1]) & (x >= 0) & (x <= tile_size[0]) & (y >= 0) & (y <= tile_size[1])
-        planes = self._recolour(dice[6:12], self._read(tile.images, x, y, tile.extents))
+        planes = self._recolour(dice[6:12], self._read(image, x, y, tile_extent))
         planes = [jnp.where(content, plane, np.float32(pad)) for plane, pad in zip(planes, PAD_COLOUR, strict=True)]
         pixels = jnp.stack(lax.optimization_barrier(planes), axis=-1)
 
-        boxes = geometry.quad_to_box(from_columns(*_mix(forward, columns(tile.quads - pivot))) + centre)
+        boxes = geometry.quad_to_box(from_columns(*_mix(forward, columns(quads - pivot))) + centre)
         inside = jnp.all((boxes[:, :2] >= 0) & (boxes[:, :2] <= size), axis=-1)
         # The margin keeps a side of exactly `min_side` from depending on rounding.
-        return pixels, extent, Targets(boxes, tile.labels, tile.valid & inside & (boxes[:, 3] >= 0.999 * self.min_side))
+        return pixels, extent, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side))
 
-    def _pivot(self, dice: jax.Array, tile: Batch, size: jax.Array) -> jax.Array:
+    def _pivot(self, dice: jax.Array, quads: jax.Array, valid: jax.Array, size: jax.Array) -> jax.Array:
         """The point [2] that a crop is taken around: an object's centre, or any that keeps the crop on the tile."""
         anywhere = size / 2 + (dice[:2] - 0.5) * jnp.maximum(size - self.crop, 0)
-        count = tile.valid.sum()
-        chosen = jnp.argmax(jnp.cumsum(tile.valid) > dice[2] * count)
-        return jnp.where((dice[3] < self.focus) & (count > 0), tile.quads[chosen].mean(axis=0), anywhere)
+        count = valid.sum()
+        chosen = jnp.argmax(jnp.cumsum(valid) > dice[2] * count)
+        return jnp.where((dice[3] < self.focus) & (count > 0), quads[chosen].mean(axis=0), anywhere)
 
     def _linear_maps(self, dice: jax.Array, upright: jax.Array) -> tuple[jax.Array, jax.Array]:
         """A flip, then a turn and a zoom, as a matrix [2, 2], and its inverse."""

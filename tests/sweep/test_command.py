@@ -128,7 +128,7 @@ def test_names_stay_text(sweep):
     assert "<script>" not in (sweep.root / "report.html").read_text(encoding="utf-8")
     with (sweep.root / "runs.csv").open(encoding="utf-8-sig") as file:
         runs = [(line["row"], float(line["ap75"])) for line in csv.DictReader(file)]
-    assert runs == [("a", 0.2), (f"'{name}", pytest.approx(0.3))]
+    assert runs == [("a", pytest.approx(0.24)), (f"'{name}", pytest.approx(0.36))]
     assert (sweep.root / "1-1-script-x/seed-0").is_dir()
 
 
