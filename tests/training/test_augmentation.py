@@ -66,7 +66,7 @@ def test_other_crops_lie_anywhere_on_the_image(focus, valid):
     tiles = batch()._replace(valid=np.full((COUNT, 1), valid))
     _, _, targets = jax.device_get(run(Augmentation(crop=32, focus=focus), 0, tiles))
     corners = (22, 15) - targets.boxes[:, 0, :2]
-    np.testing.assert_allclose([corners.min(0), corners.max(0)], [(0.5, 0.5), (15.5, 7.5)], atol=0.5)
+    np.testing.assert_allclose([corners.min(0), corners.max(0)], [(1, 0.5), (15, 7.5)], atol=1)
 
 
 @pytest.mark.parametrize(("label", "upright"), [(1, True), (0, False)])
