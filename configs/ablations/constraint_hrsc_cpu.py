@@ -13,6 +13,8 @@ def get_sweep() -> Sweep:
         Row("180° modulation", NO_GATES, published="83.7"),
         Row("180° modulation + G4", against="180° modulation", published="86.2"),
         Row("90° form + G4", "loss.constraint.form=decoupled_90", "180° modulation + G4"),
+        # Not in the paper: its baseline, without the jump that OpenCV's form of a box has at upright angles.
+        Row("Smooth L1, long-side angles", "loss.name=smooth_l1 loss.coder=le90", "180° modulation"),
     ]
     return Sweep(
         "The constraint loss on HRSC2016",
