@@ -24,7 +24,7 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
     """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
     config = copy.deepcopy(config)
     keys = [key for key in _FROZEN if config[key] is None]
-    keys += ["model.pyramid.first_level", *_needed(source)] if source.model.kind == config.model.kind else ()
+    keys += _needed(source) if source.model.kind == config.model.kind else ()
     kept = {key: source[key] for key in keys if key not in chosen and config[key] != source[key]}
     config.update_from_flattened_dict({**kept, "model.backbone.weights": "none"})
     if kept:
@@ -34,11 +34,13 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
 
 def _needed(source: ConfigDict) -> list[str]:
     """The settings that trained weights rely on without their shapes showing it: anchors, pooling and box coding."""
+    shared = ["model.pyramid.first_level"]
     if source.model.kind == "retinanet":
         names = ("steerable", "anchors", "scales", "ratios", "angles", "project", "stds")
-        return [f"model.retinanet.{name}" for name in names]
+        return [*shared, *(f"model.retinanet.{name}" for name in names)]
     stages = range(1, source.model.roi.stages + 1)
     return [
+        *shared,
         *(f"model.rpn.{name}" for name in ("scales", "ratios")),
         *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
         *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit")),
