@@ -68,6 +68,16 @@ def open_image(source: str | Path | np.ndarray, radiometry: Radiometry = _DEFAUL
     return Picture(_upright(pixels, orientation), _DEFAULT, str(path))
 
 
+def read_georeference(path: Path) -> Georeference | None:
+    """Where `open_image` places a file, without decoding its pixels."""
+    with _Decoding(path):
+        raster, _ = _open_raster(path, ANY_VALUES)
+    if raster is None:
+        return None
+    with raster:
+        return raster.georeference
+
+
 def verify_image(path: Path) -> tuple[int, int]:
     """Decodes all of a file, so that a damaged one raises an InputError now. Returns its width and height."""
     with _Decoding(path):

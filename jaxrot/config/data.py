@@ -1,6 +1,7 @@
 """The `data` and `augment` sections."""
 
 from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
 
 
 def data_defaults() -> ConfigDict:
@@ -12,6 +13,7 @@ def data_defaults() -> ConfigDict:
     c.eval_split = "val"
     c.classes = ()  # empty: from the data
     c.protocol = ""  # empty: from the data
+    c.min_label_score = placeholder(float)  # GeoJSON features that have a score are labels from this score up
 
     c.tile = (1024, 1024)  # the network's input, height and width: multiples of 32; empty: from the data
     c.gap = 200  # overlap of neighbouring tiles, in input pixels
