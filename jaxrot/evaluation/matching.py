@@ -7,9 +7,12 @@ import numpy as np
 
 from data_pipeline.labels.objects import Objects
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, Protocol
-from jaxrot.evaluation.ties import settle_ties
 from jaxrot.inference.overlap import neighbours, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
+
+# An IoU this near a threshold equals it. Corners with one decimal can overlap by exactly 0.75, and the protocol, not
+# floating-point error, must say whether that is a hit. The error grows with an object's distance from the origin.
+ROUNDING = 1e-9
 
 
 class Matches(NamedTuple):
@@ -68,7 +71,8 @@ def match(
         start, truth_start = end, truth_end
     detection, truth = np.concatenate(pairs, axis=1)
     iou = paired_iou(shapes[detection], truth_shapes[truth], IOU_THRESHOLDS[0])
-    iou = settle_ties(iou, truth_quads[truth], quads[detection], as_devkit=protocol.strict and not horizontal)
+    for threshold in IOU_THRESHOLDS:
+        iou[np.abs(iou - threshold) < ROUNDING] = threshold
 
     ranking = np.argsort(-pooled.scores, kind="stable")
     detection = np.argsort(ranking)[detection]

@@ -8,9 +8,7 @@ from data_pipeline.labels.objects import NO_OBJECTS, Objects
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, PROTOCOLS
-from jaxrot.evaluation.ties import fan_iou
 from jaxrot.inference.predictions import Predictions, box_corners
-from tests.inference.planted import iou
 
 CLASSES = ("a", "b")
 
@@ -96,16 +94,12 @@ def test_an_iou_of_exactly_a_half_is_a_hit_only_for_hrsc(protocol, ap):
         assert score([(truth, "a", False)], [(half, 0.9, 0)], protocol)["ap50"] == ap
 
 
-@pytest.mark.parametrize("x", [1000.1, 1584.8, 1390.3, 664.7])
-def test_float_error_does_not_decide_a_tie_for_hrsc(x):
-    truth, half = rect(x, 0, x + 13.2, 10), rect(x, 0, x + 6.6, 10)
-    assert score([(truth, "a", False)], [(half, 0.9, 0)], "hrsc2016")["ap50"] == 1
-
-
-@given(st.integers(0, 2**32 - 1))
-def test_the_iou_that_settles_ties_is_shapelys(seed):
-    a, b = box_corners(np.random.default_rng(seed).uniform((-9, 200, 5, 5, -2), (9, 220, 60, 30, 2), (2, 5)))
-    assert fan_iou(a.tolist(), b[::-1].tolist()) == pytest.approx(iou(a, b), abs=1e-9)
+@given(st.integers(0, 300_000), st.floats(0, 3.2), st.sampled_from(range(10)))
+def test_float_error_does_not_decide_a_tie(tenths, angle, k):
+    x, width = tenths / 10, 13.2 * IOU_THRESHOLDS[k]
+    truth, part = box_corners(np.array([(x, x, 13.2, 10, angle), (x, x, width, 10, angle)]))
+    for protocol, hits in (("dota-v1.0", k), ("hrsc2016", k + 1)):
+        assert score([(truth, "a", False)], [(part, 0.9, 0)], protocol)["ap_by_iou"] == [1] * hits + [0] * (10 - hits)
 
 
 @pytest.mark.parametrize(("protocol", "objects"), [("dota-v1.0", 1), ("dota-v1.5", 2), ("hrsc2016", 2)])
