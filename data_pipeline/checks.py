@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import shapely
 
-from data_pipeline.holdout import origins
-from data_pipeline.polygons import Coverage
+from data_pipeline.copies import origins
+from data_pipeline.footprints import find_footprints
+from data_pipeline.labels.objects import Objects
+from data_pipeline.polygons import Coverage, untangle
 from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene
 
@@ -21,12 +23,9 @@ def check_boxes(scene: Scene, problems: Problems) -> Scene:
     objects, quads = scene.objects, scene.objects.quads
     coverage = Coverage(quads)
     has_area = coverage.areas > 0
-    if has_area.any() and np.abs(quads).max() <= _NORMALISED:
-        message = "every corner is within 2 pixels of the origin. Write pixels, not shares of the image."
-        problems.error("labels not in pixels", scene.label_file, objects.lines[0], message)
-
+    check_units(objects, scene.label_file, problems)
     shares = coverage.shares(0, 0, scene.width, scene.height)
-    crossed = has_area & ~shapely.is_valid(shapely.polygons(quads))
+    ordered, crossed = untangle(quads)
     first_seen: dict[tuple[str, bytes], int] = {}
     keys = zip(objects.names, map(np.ndarray.tobytes, quads), strict=True)
     repeated = np.array([first_seen.setdefault(key, index) != index for index, key in enumerate(keys)])
@@ -50,16 +49,18 @@ def check_boxes(scene: Scene, problems: Problems) -> Scene:
     for kind, (found, message) in findings.items():
         for index in np.flatnonzero(found):
             problems.warning(kind, scene.label_file, objects.lines[index], message)
-    if not crossed.any():
-        return scene
-    offsets = quads - quads.mean(axis=1, keepdims=True)
-    order = np.argsort(np.arctan2(offsets[..., 1], offsets[..., 0]), axis=1)
-    quads = np.where(crossed[:, None, None], np.take_along_axis(quads, order[..., None], axis=1), quads)
-    return replace(scene, objects=replace(objects, quads=quads))
+    return replace(scene, objects=replace(objects, quads=ordered))
+
+
+def check_units(objects: Objects, label_file: Path, problems: Problems) -> None:
+    """Reports a file whose corners are shares of the image, where pixels belong."""
+    if objects and np.abs(objects.quads).max() <= _NORMALISED and Coverage(objects.quads).areas.any():
+        message = "every corner is within 2 pixels of the origin. Write pixels, not shares of the image."
+        problems.error("labels not in pixels", label_file, objects.lines[0], message)
 
 
 def check_splits(splits: Mapping[str, Sequence[Scene]], problems: Problems) -> None:
-    """Reports scenes that are in two splits, and classes that are scored but never trained on."""
+    """Reports scenes and ground that are in two splits, and classes that are scored but never trained on."""
     placed = [(name, scene) for name, scenes in splits.items() if name != "trainval" for scene in scenes]
     first: dict[str, tuple[str, Scene]] = {}
     for (name, scene), origin in zip(placed, origins([scene for _, scene in placed]), strict=True):
@@ -67,6 +68,17 @@ def check_splits(splits: Mapping[str, Sequence[Scene]], problems: Problems) -> N
         if other_name != name:
             message = f"this scene is in `{name}` and, as {other.image}, in `{other_name}`. Keep it in one."
             problems.warning("scene in two splits", scene.image, None, message)
+    if len({name for name, _ in placed}) > 1:
+        overlaps = find_footprints([scene for _, scene in placed]).overlaps.tolist()
+        crossing = {
+            later: earlier for later, earlier in overlaps if earlier < later and placed[earlier][0] != placed[later][0]
+        }
+        for (name, scene), (other_name, other) in ((placed[i], placed[j]) for i, j in crossing.items()):
+            message = (
+                f"this scene of `{name}` covers some of the same ground as {other.image} in `{other_name}`. "
+                "Keep them in one split, or put all scenes in one folder to have them split by footprint."
+            )
+            problems.warning("ground in two splits", scene.image, None, message)
 
     known = {name for scene in splits.get("train", ()) if scene.objects for name in scene.objects.names}
     for split, scene in placed if known else ():

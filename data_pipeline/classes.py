@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from data_pipeline.labels.dota import DOTA_CLASSES
-from data_pipeline.labels.objects import class_key
+from data_pipeline.labels.objects import ClassFinder, caseless, class_key
 from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene
 
@@ -17,12 +17,14 @@ _DOTA_SCENE = re.compile(r"P\d{4,5}(__.*)?")  # a scene, or a tile of one
 _HRSC_SCENE = re.compile(r"10000\d{4}")
 
 
-def infer_classes(scenes: Sequence[Scene]) -> tuple[tuple[str, ...], str]:
+def infer_classes(scenes: Sequence[Scene], dota_version: str = "") -> tuple[tuple[str, ...], str]:
     """The classes and the protocol.
 
     Class names alone cannot tell a part of DOTA from someone's own ships, so the scenes' names count too. Data is
     DOTA if its scenes are named as DOTA's and most objects have DOTA's classes, or if it has just the classes of one
     version. Other data has the classes that it uses, in alphabetical order and in their commonest spelling.
+
+    DOTA's version is the earliest that has the classes, and none before the `dota_version` that its folders name.
     """
     spellings = Counter(name for scene in scenes if scene.objects for name in scene.objects.names)
     counts: Counter[str] = Counter()
@@ -32,26 +34,29 @@ def infer_classes(scenes: Sequence[Scene]) -> tuple[tuple[str, ...], str]:
         own.setdefault(class_key(name), name)
 
     in_dota = counts.keys() & set(DOTA_CLASSES["dota-v2.0"])
-    protocol, dota_classes = next(item for item in DOTA_CLASSES.items() if in_dota <= set(item[1]))
+    earliest = next(version for version, classes in DOTA_CLASSES.items() if in_dota <= set(classes))
+    protocol = max(earliest, dota_version)
     mostly_dota = 2 * sum(counts[key] for key in in_dota) > counts.total()
-    if (mostly_dota and _all_named(scenes, _DOTA_SCENE)) or counts.keys() == set(dota_classes):
-        return dota_classes, protocol
+    if (mostly_dota and _all_named(scenes, _DOTA_SCENE)) or counts.keys() == set(DOTA_CLASSES[earliest]):
+        return DOTA_CLASSES[protocol], protocol
+    classes = tuple(own[key] for key in sorted(own, key=lambda key: caseless(own[key])))
+    if mostly_dota and dota_version:
+        return classes, protocol
     is_hrsc = counts.keys() == {"ship"} and _all_named(scenes, _HRSC_SCENE)
-    return tuple(own[key] for key in sorted(own)), HRSC_PROTOCOL if is_hrsc else OWN_PROTOCOL
+    return classes, HRSC_PROTOCOL if is_hrsc else OWN_PROTOCOL
 
 
 def _all_named(scenes: Sequence[Scene], pattern: re.Pattern[str]) -> bool:
     return all(pattern.fullmatch(scene.image.stem) for scene in scenes)
 
 
-def spell_as(scene: Scene, classes: Sequence[str], problems: Problems) -> Scene:
-    """The scene with its class names spelled as in `classes`. A name that is not among them is an error."""
+def spell_as(scene: Scene, finder: ClassFinder, problems: Problems) -> Scene:
+    """The scene with its class names spelled as the `finder`'s. A name that is not among them is an error."""
     if not scene.objects:
         return scene
-    known = {class_key(name): name for name in classes}
-    spelled = {name: known.get(class_key(name), name) for name in set(scene.objects.names)}
-    if unknown := {name for name in spelled if class_key(name) not in known}:
-        listed = ", ".join(classes[:20]) + (", ..." if len(classes) > 20 else "")
+    spelled = {name: finder.find(name) or name for name in set(scene.objects.names)}
+    if unknown := {name for name in spelled if finder.find(name) is None}:
+        listed = ", ".join(finder.classes[:20]) + (", ..." if len(finder.classes) > 20 else "")
         for name, line in zip(scene.objects.names, scene.objects.lines, strict=True):
             if name in unknown:
                 message = f"the class {name!r} is not one of {listed}. Correct it, or list it in data.classes."

@@ -6,20 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from data_pipeline.dota_versions import choose_version, folder_version
 from data_pipeline.errors import InputError
 from data_pipeline.labels.formats import GEOJSON_SUFFIXES
-from data_pipeline.labels.objects import class_key, read_list
-from data_pipeline.pairing import SplitFiles, is_image, is_label, list_files, name_key, pair_files
+from data_pipeline.labels.objects import caseless, read_list
+from data_pipeline.pairing import SPLIT_NAMES, SplitFiles, is_image, is_label, list_files, name_key, pair_files
 from data_pipeline.yolo_layout import find_data_yaml, read_data_yaml
 
 UNSPLIT = "all"
 
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **{name: name for name in ("trainval", "test-dev", "test-challenge")},
-}
 _IMAGE_FOLDER = re.compile(r"images|allimages|jpegimages.*", re.IGNORECASE)
 
 
@@ -27,39 +22,45 @@ _IMAGE_FOLDER = re.compile(r"images|allimages|jpegimages.*", re.IGNORECASE)
 class Layout:
     """A dataset's files. Those of a folder without splits are under the one name `UNSPLIT`."""
 
+    root: Path  # the dataset's folder
     splits: dict[str, SplitFiles]
     aliases: dict[str, str] = field(default_factory=dict)  # other names that a split answers to
     yolo_names: dict[int, str] = field(default_factory=dict)
+    dota_version: str = ""  # as the folders' names give it
+    other_versions: list[Path] = field(default_factory=list)  # label files that are passed over for that one's
 
 
-def find_layout(root: Path, wanted: Sequence[str] = ()) -> Layout:
+def find_layout(root: Path, wanted: Sequence[str] = (), dota_version: str = "") -> Layout:
     """Recognises a dataset folder from its files' names. `root` may also be a data.yaml.
 
-    A folder directly under `root` that has a `wanted` name is a split, however unusual the name.
+    A folder directly under `root` that has a `wanted` name is a split, however unusual the name. Of several versions of
+    DOTA's labels, `dota_version` is taken.
     """
     if not root.exists():
         raise InputError(f"{root}: there is no such folder. Name the dataset's folder with --data.")
     names: dict[int, str] = {}
     if description := find_data_yaml(root):
         names, splits = read_data_yaml(description)
-        if splits:
-            return Layout({UNSPLIT: splits["train"]} if list(splits) == ["train"] else splits, yolo_names=names)
         root = description.parent
+        if splits:
+            splits = {UNSPLIT: splits["train"]} if list(splits) == ["train"] else splits
+            return Layout(root, splits, yolo_names=names, dota_version=folder_version(root))
     if not root.is_dir():
         raise InputError(f"{root}: this is a file. Name the dataset's folder with --data, unpacked.")
 
     files = list_files(root)
     lists = {
-        _SPLIT_NAMES[path.stem.lower()]: path
-        for path in files
-        if path.stem.lower() in _SPLIT_NAMES and "imagesets" in _folders(path, root)
+        SPLIT_NAMES[path.stem.lower()]: path
+        for path in sorted(files, key=lambda path: path.parent.name.lower() == "main")  # VOC's lists for detection win
+        if path.stem.lower() in SPLIT_NAMES and "imagesets" in _folders(path, root)
     }
     # HRSC2016 ships each image twice: in FullDataSet, which its lists refer to, and in Train or Test.
     full = {path for path in files if "fulldataset" in _folders(path, root)}
     if full and (lists or any(is_image(path) for path in files if path not in full)):
         files = [path for path in files if (path in full) == bool(lists)]
-    images = _find_images(files, root)
-    labels = [path for path in files if is_label(path)]
+    all_labels = [path for path in files if is_label(path)]
+    images = _find_images(files, all_labels, root)
+    labels, version = choose_version(all_labels, root, dota_version)
     splits = _listed_splits(lists, images, labels) if lists else _folder_splits(root, images, labels, wanted)
 
     aliases = {}
@@ -69,15 +70,25 @@ def find_layout(root: Path, wanted: Sequence[str] = ()) -> Layout:
     if (aliases or is_hrsc) and "test" in splits and splits["test"].is_labelled and (is_hrsc or "val" not in splits):
         splits["val"], aliases["test"] = splits.pop("test"), "val"
     order = sorted(splits, key=lambda name: (name != "train", name != "val", name))
-    return Layout({name: splits[name] for name in order}, aliases, names)
+    other_versions = sorted(set(all_labels) - set(labels))
+    return Layout(root, {name: splits[name] for name in order}, aliases, names, version, other_versions)
+
+
+def named_split(path: Path, root: Path, by_name: bool = False) -> str | None:
+    """The split that a file's folders name; or else, `by_name`, a word of its own name, as in `instances_val.json`."""
+    words = _folders(path, root) + (re.split(r"[^a-z]+", path.stem.lower()) if by_name else [])
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
 def _folders(path: Path, root: Path) -> list[str]:
     return [part.lower() for part in path.parts[len(root.parts) : -1]]
 
 
-def _find_images(files: Sequence[Path], root: Path) -> list[Path]:
-    """Where there are image folders, pictures elsewhere are masks or illustrations, unless they have labels."""
+def _find_images(files: Sequence[Path], labels: Sequence[Path], root: Path) -> list[Path]:
+    """Where there are image folders, pictures elsewhere are masks or illustrations.
+
+    They count all the same if they have labels, or are the only images of their split.
+    """
     images = [path for path in files if is_image(path)]
     if not images:
         raise InputError(
@@ -87,23 +98,22 @@ def _find_images(files: Sequence[Path], root: Path) -> list[Path]:
     filed = [path for path in images if any(map(_IMAGE_FOLDER.fullmatch, _folders(path, root)))]
     if not filed:
         return images
-    unclaimed = {name_key(path) for path in files if is_label(path)} - set(map(name_key, filed))
-    return sorted({*filed, *(path for path in images if name_key(path) in unclaimed)})
+    taken, labelled = set(map(name_key, filed)), set(map(name_key, labels))
+    served = {None, *(named_split(path, root) for path in filed)}
+    others = [path for path in images if name_key(path) not in taken]
+    return sorted([*filed, *(p for p in others if name_key(p) in labelled or named_split(p, root) not in served)])
 
 
 def _folder_splits(
     root: Path, images: Sequence[Path], labels: Sequence[Path], wanted: Sequence[str]
 ) -> dict[str, SplitFiles]:
-    def named_split(path: Path) -> str | None:
-        return next((_SPLIT_NAMES[part] for part in _folders(path, root) if part in _SPLIT_NAMES), None)
-
     # Beside splits with the usual names, a folder with images of its own is a split under its own name.
-    tops = {path.parts[len(root.parts)] for path in images if _folders(path, root) and not named_split(path)}
-    is_split = any(map(named_split, images)) or not tops.isdisjoint(wanted)
+    tops = {path.parts[len(root.parts)] for path in images if _folders(path, root) and not named_split(path, root)}
+    is_split = any(named_split(path, root) for path in images) or not tops.isdisjoint(wanted)
 
     def split_of(path: Path) -> str | None:
         top = path.parts[len(root.parts)]
-        return (named_split(path) or (top if top in tops else None)) if is_split else UNSPLIT
+        return (named_split(path, root) or (top if top in tops else None)) if is_split else UNSPLIT
 
     grouped: dict[str | None, tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
     for kind, paths in enumerate((images, labels)):
@@ -137,7 +147,7 @@ def _listed_splits(lists: dict[str, Path], images: Sequence[Path], labels: Seque
     listed: set[Path] = set()
     for name, path in lists.items():
         entries = {
-            name_key(Path(entry)) if is_image(Path(entry)) else class_key(entry): (line, entry)
+            name_key(Path(entry)) if is_image(Path(entry)) else caseless(entry): (line, entry)
             for line, entry in read_list(path)
         }
         split = pair_files([image for key in entries for image in by_name.get(key, ())], labels, report_orphans=False)

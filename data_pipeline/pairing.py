@@ -1,5 +1,6 @@
 """Finds the images and label files under a folder, and pairs them by name."""
 
+import filecmp
 import os
 import re
 from collections import Counter, defaultdict
@@ -9,11 +10,17 @@ from pathlib import Path
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
-from data_pipeline.labels.formats import GEOJSON_SUFFIXES, LABEL_SUFFIXES, is_dota_folder, looks_like_labels
-from data_pipeline.labels.objects import class_key
+from data_pipeline.labels.formats import GEOJSON_SUFFIXES, LABEL_SUFFIXES, is_dota_folder, is_stac, looks_like_labels
+from data_pipeline.labels.objects import caseless
 from data_pipeline.problems import Problems
 
-_UPRIGHT_COPY = re.compile(r"horizontal|hbb|task2", re.IGNORECASE)  # DOTA and DIOR-R ship upright boxes as well
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **{name: name for name in ("trainval", "test-dev", "test-challenge")},
+}
+UPRIGHT_COPY = re.compile(r"horizontal|hbb|task2", re.IGNORECASE)  # DOTA and DIOR-R ship upright boxes as well
 
 
 @dataclass
@@ -50,14 +57,14 @@ def is_image(path: Path) -> bool:
 
 
 def is_label(path: Path) -> bool:
-    """Whether a file may hold labels. GDAL's notes and DOTA-v2.0's metadata, which would read as empty, do not."""
+    """Whether a file may hold labels. Metadata that would read as labels does not: GDAL's, DOTA-v2.0's, STAC's."""
     is_metadata = path.name.lower().endswith(".aux.xml") or path.parent.name.lower() == "meta"
-    return path.suffix.lower() in LABEL_SUFFIXES and not is_metadata
+    return path.suffix.lower() in LABEL_SUFFIXES and not is_metadata and not is_stac(path)
 
 
 def name_key(path: Path) -> str:
     """Equal for an image and its label file."""
-    return class_key(path.stem)
+    return caseless(path.stem)
 
 
 def pair_files(images: Sequence[Path], labels: Sequence[Path], report_orphans: bool = True) -> SplitFiles:
@@ -68,22 +75,24 @@ def pair_files(images: Sequence[Path], labels: Sequence[Path], report_orphans: b
     split = SplitFiles()
     for image in images:
         split.labels[image] = _choose(image, by_name.get(name_key(image), []), split.problems)
-    uses = Counter(split.labels.values())
+    firsts = {chosen: image for image, chosen in reversed(split.labels.items())}
+    contested = {chosen for image, chosen in split.labels.items() if chosen and not _is_copy(image, firsts[chosen])}
     for image, chosen in split.labels.items():
-        if chosen and uses[chosen] > 1:
+        if chosen in contested:
             message = f"another image has the same name, and {chosen} cannot label both. Rename or remove one."
             split.problems.error("ambiguous files", image, None, message)
 
     # A folder whose files all lost to others of their names is another edition of the labels.
     names = set(map(name_key, images))
     passed_over = {label.parent for label in labels if name_key(label) in names}
-    passed_over -= {label.parent for label in uses if label}
+    passed_over -= {label.parent for label in firsts if label}
     orphans = [
         label
         for label in labels
         if name_key(label) not in names and label.parent not in passed_over and looks_like_labels(label)
     ]
-    if images and not split.is_labelled and len(orphans) == 1 and orphans[0].suffix.lower() in GEOJSON_SUFFIXES:
+    is_one_layer = len(orphans) == 1 and orphans[0].suffix.lower() in GEOJSON_SUFFIXES
+    if images and is_one_layer and not any(looks_like_labels(label) for label in firsts if label):
         split.labels = dict.fromkeys(images, orphans.pop())  # one layer drawn over all the rasters
     for orphan in orphans if report_orphans else ():
         message = f"its image is missing. Add {orphan.stem} as PNG, JPEG, BMP, TIFF or JPEG 2000, or remove this file."
@@ -98,12 +107,21 @@ def _choose(image: Path, candidates: list[Path], problems: Problems) -> Path | N
 
     def rank(label: Path) -> tuple[bool, bool, int, bool]:
         own = Counter(label.parent.parts) - folders
-        is_upright = any(_UPRIGHT_COPY.search(part) for part in own)
+        is_upright = any(UPRIGHT_COPY.search(part) for part in own)
         is_standard = own.total() == 1 and is_dota_folder(label.parent.name)
         return looks_like_labels(label), not is_upright, len(label.parent.parts) - own.total(), is_standard
 
-    best, second = sorted(candidates, key=rank, reverse=True)[:2]
-    if rank(best) == rank(second):
+    ranks = {label: rank(label) for label in candidates}
+    top = max(ranks.values())
+    best, *tied = (label for label in candidates if ranks[label] == top)
+    if second := next((label for label in tied if not _is_copy(label, best)), None):
         message = f"both {best} and {second} label it. Move one set of labels out of the dataset."
         problems.error("ambiguous files", image, None, message)
     return best
+
+
+def _is_copy(path: Path, other: Path) -> bool:
+    try:
+        return path == other or filecmp.cmp(path, other, shallow=False)
+    except OSError:
+        return False

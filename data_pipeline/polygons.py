@@ -12,6 +12,28 @@ def to_polygons(quads: np.ndarray) -> np.ndarray:
     return polygons
 
 
+def untangle(quads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[N, 4, 2] with the corners of self-crossing quadrilaterals in order round their centres, and [N] which."""
+    edges = np.roll(quads, -1, axis=1) - quads
+    following = np.roll(edges, -1, axis=1)
+    turns = edges[..., 0] * following[..., 1] - edges[..., 1] * following[..., 0]
+    crossed = ~((turns > 0).all(axis=1) | (turns < 0).all(axis=1))  # so far, only not convex
+    doubtful = shapely.polygons(quads[crossed])
+    crossed[crossed] = ~shapely.is_valid(doubtful) & (shapely.area(shapely.convex_hull(doubtful)) > 0)
+    offsets = quads[crossed] - quads[crossed].mean(axis=1, keepdims=True)
+    order = np.argsort(np.arctan2(offsets[..., 1], offsets[..., 0]), axis=1)
+    quads = quads.copy()
+    quads[crossed] = np.take_along_axis(quads[crossed], order[..., None], axis=1)
+    return quads, crossed
+
+
+def outline_to_quad(ring: np.ndarray) -> np.ndarray:
+    """[K, 2] -> [4, 2]. Four corners are kept as they are; any other outline becomes its smallest rectangle."""
+    if len(ring) == 4 or not np.isfinite(ring).all():
+        return np.resize(ring, (4, 2))
+    return np.resize(shapely.get_coordinates(shapely.oriented_envelope(shapely.multipoints(ring))), (4, 2))
+
+
 class Coverage:
     """How much of each of a scene's objects lies in a rectangle."""
 

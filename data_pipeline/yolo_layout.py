@@ -8,8 +8,8 @@ import yaml
 
 from data_pipeline.errors import InputError
 from data_pipeline.labels.formats import is_dota_folder
-from data_pipeline.labels.objects import LabelFile, class_key, read_list
-from data_pipeline.pairing import SplitFiles, is_image, is_label, list_files, pair_files
+from data_pipeline.labels.objects import LabelFile, caseless, read_list
+from data_pipeline.pairing import SPLIT_NAMES, SplitFiles, is_image, is_label, list_files, pair_files
 from data_pipeline.problems import Problems
 
 logger = logging.getLogger(__name__)
@@ -33,20 +33,31 @@ def read_data_yaml(path: Path) -> tuple[dict[int, str], dict[str, SplitFiles]]:
     """Each index's class, and the splits that the file names and that exist."""
     content = _load(path)
     splits = {}
-    for name in ("train", "val", "test"):
-        value = content.get(name, content.get("valid", "") if name == "val" else "")
-        entries, base = value if isinstance(value, list) else [value], content.get("path", "")
+    base = content.get("path", "")
+    for name, entries in _split_entries(content).items():
         if not all(isinstance(entry, str) for entry in (base, *entries)):
             raise InputError(f"{path}: `path` must be one path, and `{name}` a path or a list of paths. Mend them.")
         places = {entry: _locate(entry, path.parent, base) for entry in entries if entry not in _NULLS}
         if missing := [entry for entry, place in places.items() if place is None]:
             message = f"{path}: `{name}` names {missing[0]}, which is not found."
-            if name != "test":  # exporters name a test split whether or not they write one
+            if name in ("train", "val"):  # exporters name a test split whether or not they write one
                 raise InputError(f"{message} Give its path from this file's folder.")
             logger.info("%s", message)
         elif places:
             splits[name] = _split_files([place for place in places.values() if place])
     return _class_names(content.get("names"), path), splits
+
+
+def _split_entries(content: dict[str, Any]) -> dict[str, list[Any]]:
+    """Each split's paths. CVAT writes a subset under its own name, as in `Validation: Validation.txt`."""
+    entries: dict[str, list[Any]] = {}
+    for key, name in SPLIT_NAMES.items():
+        if key in content:
+            entries.setdefault(name, []).extend(content[key] if isinstance(content[key], list) else [content[key]])
+    for key, value in content.items() if entries else ():
+        if key not in SPLIT_NAMES and isinstance(value, str) and value.lower() == f"{key}.txt":
+            entries[value[: -len(".txt")]] = [value]
+    return entries
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -71,7 +82,7 @@ def _class_names(names: Any, path: Path) -> dict[int, str]:
         raise InputError(f"{path}: `names` must list the classes, as in `names: [plane, ship]`. Add or mend it.")
     spellings: dict[str, str] = {}  # indices that share a name are one class
     tidy = sorted((int(index), " ".join(name.split())) for index, name in pairs)
-    return {index: spellings.setdefault(class_key(name), name) for index, name in tidy}
+    return {index: spellings.setdefault(caseless(name), name) for index, name in tidy}
 
 
 def _locate(entry: str, folder: Path, base: str = "") -> Path | None:

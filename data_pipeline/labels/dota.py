@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from data_pipeline.labels.objects import BadLabel, LabelFile, Objects, parse_numbers
+from data_pipeline.labels.objects import BadLabel, ClassFinder, LabelFile, Objects, parse_numbers
 from data_pipeline.problems import Problems
 
 _V1_CLASSES = (
@@ -34,6 +34,13 @@ _HEADER = re.compile(r"[a-z][a-z _]*:|#|x1\s", re.IGNORECASE)
 _FLAG = re.compile(r"-?\d(\.0*)?")
 _FRACTION = re.compile(r"-?\d*\.\d+")
 _FORM = "Write `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, separated by spaces, or delete the line."
+_YOLO_ADVICE = "If this is YOLO-OBB, add a data.yaml that lists the classes in order, as in `names: [plane, ship]`."
+_DOTA_NAMES = ClassFinder(DOTA_CLASSES["dota-v2.0"])
+
+
+def dota_spelling(name: str) -> str:
+    """One of DOTA's classes as DOTA spells it. Any other name is unchanged."""
+    return _DOTA_NAMES.find(name) or name
 
 
 def read_dota(path: Path) -> Objects:
@@ -58,7 +65,7 @@ def parse_dota(file: LabelFile) -> None:
             corners, words = parse_numbers(fields[:8]), fields[8:]
             flag = words.pop() if len(words) > 1 and _FLAG.fullmatch(words[-1]) else "0"
             if len(fields) == 9 and _FRACTION.fullmatch(fields[8]) and fields[0].isdigit():
-                raise BadLabel(f"the class name is missing. {_FORM} YOLO-OBB labels need their data.yaml.")
+                raise BadLabel(f"the class name is missing. {_YOLO_ADVICE} If not: {_FORM}")
             if _FRACTION.fullmatch(words[0]) or _FRACTION.fullmatch(words[-1]) or _is_shifted(words):
                 raise BadLabel(f"{' '.join(words)[:60]!r} stands where the class name belongs. {_FORM}")
             file.add(corners, " ".join(words), float(flag) != 0)

@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio
-import shapely
 from rasterio import warp
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from data_pipeline import limits
-from data_pipeline.labels.objects import BadLabel, LabelFile
+from data_pipeline.labels.objects import SCORE_FIELDS, BadLabel, LabelFile, parse_score
 from data_pipeline.pictures import Image
+from data_pipeline.polygons import outline_to_quad
 
 CLASS_PROPERTIES = ("class", "class_name", "label", "category", "type", "name")  # the first that the file uses
 _SINGLE_CLASS = "object"  # for a file whose features have no properties but these
-_PLAIN_PROPERTIES = {"id", "fid", "difficult"}
+_PLAIN_PROPERTIES = {"id", "fid", "difficult", *SCORE_FIELDS}
+_DISTINCT_NAMES = 10  # so many features with a `name` each are individuals, and not classes
 _AUTHORITY = re.compile(r"(?:.*[:/])?(EPSG|ESRI|OGC)[:/](?:[\d.]*[:/])?(\w+)", re.IGNORECASE)
 _FEATURE = re.compile(r'"type"\s*:\s*"Feature"', re.IGNORECASE)
 
@@ -32,7 +33,7 @@ class _Layer(NamedTuple):
     crs: CRS | None
     points: np.ndarray  # [P, 2]: the outer rings, end to end, each without its closing point
     bounds: np.ndarray  # [N + 1]: where each ring starts in `points`, and where the last ends
-    objects: list[tuple[int, str, bool]]  # [N]: line, class, difficult
+    objects: list[tuple[int, str, bool, float | None]]  # [N]: line, class, difficult, score
     faults: list[tuple[int, str]]
 
 
@@ -47,14 +48,16 @@ def parse_geojson(file: LabelFile, image: Image, shared: bool) -> None:
             file.problems.error("broken label", file.path, line, message)
         if not layer.objects:
             return
+        kept = _kept(layer, file)
         pixels = _to_pixels(layer, image)
     touching = _touching(layer, pixels, image)
     if not (shared or touching.any()):
         raise BadLabel(f"no polygon lies on {image.name}. Check the file's CRS, and that longitude comes first.")
-    for index in np.flatnonzero(touching | (not shared)):
-        line, name, difficult = layer.objects[index]
+    for index in np.flatnonzero(kept & (touching | (not shared))):
+        line, name, difficult, _ = layer.objects[index]
         with file.entry(line):
-            file.add(_to_quad(pixels[layer.bounds[index] : layer.bounds[index + 1]]).ravel().tolist(), name, difficult)
+            quad = outline_to_quad(pixels[layer.bounds[index] : layer.bounds[index + 1]])
+            file.add(quad.ravel().tolist(), name, difficult)
 
 
 def report_strays(file: LabelFile, images: Iterable[Image]) -> None:
@@ -64,9 +67,14 @@ def report_strays(file: LabelFile, images: Iterable[Image]) -> None:
         placed = np.zeros(len(layer.objects), bool)
         for image in images if layer.objects else ():
             placed |= _touching(layer, _to_pixels(layer, image), image)
-    for index in np.flatnonzero(~placed):
+    for index in np.flatnonzero(_kept(layer, file) & ~placed):
         message = "the polygon lies on none of the images, so it is not used. Add its image, or check the file's CRS."
         file.problems.warning("box off every image", file.path, layer.objects[index][0], message)
+
+
+def _kept(layer: _Layer, file: LabelFile) -> np.ndarray:
+    """[N] bool: whose score makes it a label."""
+    return np.array([file.keeps(score) for *_, score in layer.objects], bool)
 
 
 def _touching(layer: _Layer, pixels: np.ndarray, image: Image) -> np.ndarray:
@@ -92,13 +100,6 @@ def _to_pixels(layer: _Layer, image: Image) -> np.ndarray:
     return np.stack([a * x + b * y + c, d * x + e * y + f], axis=-1)
 
 
-def _to_quad(ring: np.ndarray) -> np.ndarray:
-    """[K, 2] -> [4, 2]."""
-    if len(ring) == 4 or not np.isfinite(ring).all():
-        return np.resize(ring, (4, 2))
-    return np.resize(shapely.get_coordinates(shapely.oriented_envelope(shapely.multipoints(ring))), (4, 2))
-
-
 @functools.lru_cache(maxsize=1)  # a shared file is asked for once per image
 def _parse_layer(text: str) -> _Layer:
     try:
@@ -113,11 +114,7 @@ def _parse_layer(text: str) -> _Layer:
         raise BadLabel(f"the limit is {limits.OBJECTS_PER_SCENE:,} objects in a file. Cut the scene into parts.")
 
     properties = [_lower_keys(_member(feature, "properties")) for feature in features]
-    used = {key for row in properties for key, value in row.items() if value is not None}
-    class_property = next((key for key in CLASS_PROPERTIES if key in used), None)
-    if class_property is None and used - _PLAIN_PROPERTIES:
-        others = ", ".join(sorted(used))[:200]
-        raise BadLabel(f"no property names the class; the features have {others}. Rename the right one to `class`.")
+    class_property = _class_property(properties)
 
     rings, objects, faults = [], [], []
     lines = _feature_lines(text, len(features))
@@ -129,11 +126,29 @@ def _parse_layer(text: str) -> _Layer:
                 raise BadLabel(f"has no `{class_property}`. Give it a class, or delete it.")
             for ring in _outer_rings(_member(feature, "geometry")):
                 rings.append(ring)
-                objects.append((line, str(name), difficult))
+                objects.append((line, str(name), difficult, parse_score(map(row.get, SCORE_FIELDS))))
         except BadLabel as error:
             faults.append((line, f"feature {number} {error}"))
     points = np.concatenate([np.zeros((0, 2)), *rings])
     return _Layer(_parse_crs(_member(document, "crs")), points, np.cumsum([0, *map(len, rings)]), objects, faults)
+
+
+def _class_property(properties: list[dict[str, Any]]) -> str | None:
+    """The property that holds the features' classes, or None if they are all of one class."""
+    used = {key for row in properties for key, value in row.items() if value is not None}
+    key = next((key for key in CLASS_PROPERTIES if key in used), None)
+    if key is None and used - _PLAIN_PROPERTIES:
+        others = ", ".join(sorted(used))[:200]
+        raise BadLabel(f"no property names the class; the features have {others}. Rename the right one to `class`.")
+    if key == "name":
+        names = ["" if row.get(key) is None else str(row[key]).strip() for row in properties]
+        if "" in names or len(set(names)) == len(names) >= _DISTINCT_NAMES:
+            fault = "is empty on some features" if "" in names else "differs on every feature"
+            raise BadLabel(
+                f"`name` would be taken for the class, but it {fault}, as a remark or a proper name would. "
+                "Put each feature's class in a property called `class`."
+            )
+    return key
 
 
 def _lower_keys(value: Any) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """A scene's labelled objects, and the checks that every label format shares."""
 
+import math
+import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,11 +28,29 @@ class Objects:
 
 
 NO_OBJECTS = Objects(np.zeros((0, 4, 2)), (), np.zeros(0, bool))
+SCORE_FIELDS = ("score", "confidence", "conf", "probability")
+
+
+def caseless(name: str) -> str:
+    """Equal for names that differ only in letter case or in the encoding of accents."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def class_key(name: str) -> str:
-    """Equal for two spellings of one class: letter case and the encoding of accents do not count."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """Equal for two spellings of one class, such as `Storage Tank`, `storage_tank` and `storage-tank`."""
+    return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", "-", caseless(name))
+
+
+class ClassFinder:
+    """Tells which of some classes a name spells. A list may hold both `A 1` and `A-1`: the closer one is taken."""
+
+    def __init__(self, classes: Sequence[str]):
+        self.classes = tuple(classes)
+        self._close = {caseless(name): name for name in classes}
+        self._loose = {class_key(name): name for name in classes}
+
+    def find(self, name: str) -> str | None:
+        return self._close.get(caseless(name)) or self._loose.get(class_key(name))
 
 
 class BadLabel(ValueError):
@@ -53,12 +73,22 @@ def parse_numbers(fields: Sequence[str]) -> list[float]:
         raise BadLabel(f"{str(error)[:100]}. Write plain numbers, with a point for decimals.") from None
 
 
+def parse_score(values: Iterable[object]) -> float | None:
+    """The first of an object's `SCORE_FIELDS` that is a number. A word, such as `high`, is not a detector's score."""
+    for value in values:
+        with suppress(ValueError):
+            if value is not None and math.isfinite(score := float(str(value))):
+                return score
+    return None
+
+
 class LabelFile:
     """A label file being read. Readers add objects to it; a bad object is reported and does not hide the next."""
 
-    def __init__(self, path: Path, problems: Problems):
+    def __init__(self, path: Path, problems: Problems, min_score: float | None = None):
         self.path = path
         self.problems = problems
+        self._min_score = min_score
         self._rows: list[tuple[Sequence[float], str, bool, int]] = []
         self._line = 0
         self._entries = 0
@@ -109,6 +139,17 @@ class LabelFile:
             yield
         except BadLabel as error:
             self.problems.error("broken label", self.path, line, str(error))
+
+    def keeps(self, score: float | None) -> bool:
+        """Whether an object with this score is a label. Raises if that takes a cut, and none has been chosen."""
+        if score is None or (self._min_score is None and score == 1):
+            return True
+        if self._min_score is None:
+            raise BadLabel(
+                "these objects have scores, as detections do, and the low ones are mostly false. Choose the lowest "
+                "score that is a label, as in --config.data.min_label_score=0.5 (0 keeps all), or delete the scores."
+            )
+        return score >= self._min_score
 
     def add(self, corners: Sequence[float], name: str, difficult: bool = False) -> None:
         """Adds the current entry: x1, y1, ..., x4, y4 in pixels."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data_pipeline.labels.objects import Objects
+from data_pipeline.polygons import untangle
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, Protocol
 from jaxrot.inference.overlap import neighbours, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
@@ -61,7 +62,7 @@ def match(
     if horizontal:  # Whole pixels, both ends included, as PASCAL VOC counts them.
         truth_quads = rect_corners(np.trunc(quad_bounds(truth_quads)) + np.array([0, 0, 1, 1]))
         quads = rect_corners(quad_bounds(quads) + np.array([0, 0, 1, 1]))
-    shapes, truth_shapes = polygons(quads), polygons(truth_quads)
+    shapes, truth_shapes = polygons(untangle(quads)[0]), polygons(untangle(truth_quads)[0])
 
     pairs, start, truth_start = [], 0, 0
     for objects, predictions in zip(truths, found, strict=True):

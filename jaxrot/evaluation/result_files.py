@@ -11,7 +11,7 @@ import numpy as np
 from data_pipeline import limits
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
-from data_pipeline.labels.objects import class_key
+from data_pipeline.labels.objects import ClassFinder, caseless, class_key
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, concatenate, rect_corners
 
@@ -26,11 +26,13 @@ def find_result_files(folder: Path, known_classes: Sequence[str]) -> tuple[int, 
     """The task (1 or 2), and each class's file. Classes are spelled as in `known_classes` where they are among them."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --detections the folder of Task1_CLASS.txt files, unzipped.")
-    known = {class_key(file_safe(name)): name for name in known_classes}
+    known = {file_safe(name): name for name in known_classes}
+    finder, unknown = ClassFinder(list(known)), dict[str, str]()
     tasks: dict[int, dict[str, Path]] = {}
     for path in sorted(folder.iterdir()):
         if parts := _FILE_NAME.fullmatch(path.name):
-            name = known.setdefault(class_key(parts[2]), unquote(parts[2]))
+            safe = finder.find(parts[2]) or finder.find(unquote(parts[2]))
+            name = known[safe] if safe else unknown.setdefault(class_key(parts[2]), unquote(parts[2]))
             if (other := tasks.setdefault(int(parts[1]), {}).setdefault(name, path)) != path:
                 raise InputError(f"{other} and {path} are both for the class {name!r}. Join them, or remove one.")
     if not tasks:
@@ -108,7 +110,7 @@ class _SceneFinder:
         self._exact = {name: index for index, name in enumerate(scenes)}
         self._folded: dict[str, list[int]] = {}
         for index, name in enumerate(scenes):
-            self._folded.setdefault(class_key(name), []).append(index)
+            self._folded.setdefault(caseless(name), []).append(index)
 
     def find(self, images: Sequence[str], path: Path, numbers: Sequence[int]) -> np.ndarray:
         """The scene indices [D] of the names on those lines of that file."""
@@ -127,5 +129,5 @@ class _SceneFinder:
         names = [unquote(image, errors="surrogateescape"), image]
         names += [name.rpartition(".")[0] for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
         exact = (self._exact[name] for name in names if name in self._exact)
-        folded = (self._folded[key][0] for key in map(class_key, names) if len(self._folded.get(key, ())) == 1)
+        folded = (self._folded[key][0] for key in map(caseless, names) if len(self._folded.get(key, ())) == 1)
         return next(exact, next(folded, None))

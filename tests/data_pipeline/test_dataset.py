@@ -231,10 +231,10 @@ def test_a_bow_tie_is_put_in_order_and_winding_changes_nothing(tmp_path):
 
 
 def test_a_fingerprint_follows_the_content(tmp_path):
-    for name in "abc":
-        w.scene(tmp_path, "train", name)
-    shutil.copy(tmp_path / "train/images/a.png", tmp_path / "train/images/c.png")
-    a, b, c = map(fingerprint, open_dataset(tmp_path).splits["train"])
+    for split, name in (("train", "a"), ("train", "b"), ("val", "c")):
+        w.scene(tmp_path, split, name)
+    shutil.copy(tmp_path / "train/images/a.png", tmp_path / "val/images/c.png")
+    a, b, c = (fingerprint(scene) for scenes in open_dataset(tmp_path).splits.values() for scene in scenes)
     assert a == c != b
 
 

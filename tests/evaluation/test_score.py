@@ -115,6 +115,19 @@ def test_hrsc_annotations_are_scored_as_they_ship(folders):
     assert score_files(labels, found, "hrsc2016")["map"] == 1
 
 
+def test_corners_in_a_crossing_order_score_as_their_box_in_labels_and_detections(folders):
+    (folders[0] / "P1.txt").write_text("0 0 10 10 10 0 0 10 ship 0\n20 0 30 0 30 10 20 10 ship 0\n")
+    (folders[1] / "Task1_ship.txt").write_text("P1 0.9 0 0 10 0 10 10 0 10\nP1 0.8 20 0 30 0 20 10 30 10\n")
+    assert score_files(*folders)["map"] == 1
+
+
+def test_labels_in_shares_of_the_image_are_refused_as_in_training(folders):
+    (folders[0] / "P1.txt").write_text("0.1 0.1 0.4 0.1 0.4 0.2 0.1 0.2 ship 0")
+    (folders[1] / "Task1_ship.txt").write_text(RESULTS)
+    with pytest.raises(InputError, match="Write pixels"):
+        score_files(*folders)
+
+
 def test_missing_empty_and_unlabelled_classes(folders):
     (folders[0] / "P2.txt").write_text(LABELS.replace("ship", "plane", 1).replace("ship", "harbor"))
     for name, text in {"ship": RESULTS, "plane": "", "bridge": RESULTS}.items():

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import DOTA_CLASSES
-from data_pipeline.labels.objects import class_key
+from data_pipeline.labels.objects import caseless
 from jaxrot import geometry
 from jaxrot.config.checks import check_config
 from jaxrot.losses import build_box_loss
@@ -143,7 +143,7 @@ def _classes(config: ConfigDict, file: WeightsFile) -> tuple[str, ...]:
             ", ".join(names),
         )
     names = tuple(map(str, names)) if isinstance(names, list | tuple) else (str(names),)
-    if len(names) != count or len(set(map(class_key, names))) != count:
+    if len(names) != count or len(set(map(caseless, names))) != count:
         raise InputError(
             f"{file.path} scores {count} classes, which need as many different names, not {', '.join(names)}. "
             "Give them in their order, with --config.data.classes=NAME,NAME,..."
