@@ -86,7 +86,8 @@ class _Units:
         return units.union(*(self._neighbours[unit] for unit in units))
 
     def _sites(self) -> list[set[int]]:
-        sites, placed = [], set()
+        sites: list[set[int]] = []
+        placed: set[int] = set()
         for unit in sorted(self.everything):
             site: set[int] = set()
             edge = {unit} - placed

@@ -14,6 +14,7 @@ from jax import lax
 from ml_collections import ConfigDict
 
 from data_pipeline.batch import Batch
+from data_pipeline.labels.objects import class_key
 from data_pipeline.tiling import PAD_COLOUR
 from jaxrot import geometry
 from jaxrot.geometry.arrays import columns, from_columns
@@ -44,7 +45,8 @@ class Augmentation:
 
     @classmethod
     def from_config(cls, config: ConfigDict) -> "Augmentation":
-        upright = tuple(i for i, name in enumerate(config.data.classes) if name in config.augment.upright_classes)
+        keys = set(map(class_key, config.augment.upright_classes))
+        upright = tuple(i for i, name in enumerate(config.data.classes) if class_key(name) in keys)
         return cls(**{**config.augment, "upright_classes": upright})
 
     def __call__(self, key: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array, Targets]:

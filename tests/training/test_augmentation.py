@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from data_pipeline.batch import Batch
 from data_pipeline.tiling import PAD_COLOUR
 from jaxrot import geometry
+from jaxrot.config.loading import load_config
 from jaxrot.training.augmentation import Augmentation
 
 COUNT = 64
@@ -88,3 +89,8 @@ def test_greying_and_channel_swaps():
     seen = {tuple(pixel) for pixel in np.round(np.asarray(images)[:, 15, 20] * 2) / 2}
     orders = {(200, 100, 0), (200, 0, 100), (100, 200, 0), (100, 0, 200), (0, 200, 100), (0, 100, 200)}
     assert seen == orders | {(118.5, 118.5, 118.5)}
+
+
+def test_upright_classes_are_found_in_any_spelling():
+    config, _ = load_config("redet", ["data.classes=ship,Storage Tank"])
+    assert Augmentation.from_config(config).upright_classes == (1,)
