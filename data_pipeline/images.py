@@ -1,48 +1,39 @@
 """The one way to open an image, for training and prediction alike."""
 
 import struct
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import PIL.Image
-from PIL import BmpImagePlugin, ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import BmpImagePlugin, ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
+from data_pipeline import limits
 from data_pipeline.errors import InputError
-from data_pipeline.parallel import map_in_threads
-from data_pipeline.pictures import Georeference, Image, Picture, unreadable
-from data_pipeline.radiometry import Radiometry, Stretch, fit_stretch
+from data_pipeline.georeference import Georeference
+from data_pipeline.pictures import Image, Picture, unreadable
+from data_pipeline.radiometry import Radiometry
+from data_pipeline.sidecars import locate, sidecars
+from data_pipeline.signatures import IMAGE_SUFFIXES, read_format
+from data_pipeline.vrt import read_vrt
 
 if TYPE_CHECKING:
     from data_pipeline.rasters import Raster
 
-__all__ = ["IMAGE_SUFFIXES", "Georeference", "Image", "Radiometry", "fit_radiometry", "open_image", "verify_image"]
+__all__ = ["IMAGE_SUFFIXES", "Georeference", "Image", "Radiometry", "open_image", "read_georeference", "verify_image"]
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".jp2")
-
-# A file's first bytes, not its suffix, say what it is. The values are GDAL's names.
-_FORMATS = {
-    b"\x89PNG": "PNG",
-    b"\xff\xd8\xff": "JPEG",
-    b"BM": "BMP",
-    b"II*\0": "GTiff",
-    b"MM\0*": "GTiff",
-    b"II+\0": "GTiff",
-    b"MM\0+": "GTiff",
-    b"\0\0\0\x0cjP  ": "JP2OpenJPEG",
-    b"\xff\x4f\xff\x51": "JP2OpenJPEG",
-}
 _PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
     "PNG": PngImagePlugin.PngImageFile,
     "JPEG": JpegImagePlugin.JpegImageFile,
     "BMP": BmpImagePlugin.BmpImageFile,
+    "WEBP": WebPImagePlugin.WebPImageFile,
 }
+_GDAL_SIDECARS = {"aux.xml", "msk", "tab"}  # which only GDAL reads
 _CLASSIC_TIFF = (b"II*\0", b"MM\0*")  # as cameras and scanners write it; BigTIFF comes from GIS programs
 _PNG_DEPTH_OFFSET = 24
 _WHOLE_PIXELS = 2**26  # a larger picture is read by window
-_SAMPLED_FILES = 64  # for a stretch
 _DEFAULT = Radiometry()
 ANY_VALUES = Radiometry(stretch=((0, 1),))  # for when the pixels do not matter: no stretch has to be fitted
 
@@ -57,74 +48,75 @@ def open_image(source: str | Path | np.ndarray, radiometry: Radiometry = _DEFAUL
     with _Decoding(path):
         raster, orientation = _open_raster(path, radiometry)
         if raster is None:
-            with _PILLOW_READERS[_read_format(path)[0]](path) as file:
-                pixels = _decode(file)
-                return Picture(_upright(pixels, _orientation(file.getexif())), radiometry, str(path))
-    if orientation == 1:
-        return raster
-    with raster:
-        pixels, has_data = raster.read(0, 0, raster.width, raster.height)
-    pixels = pixels if has_data is None else np.dstack([pixels, has_data])
-    return Picture(_upright(pixels, orientation), _DEFAULT, str(path))
+            with _open_picture(path) as file:
+                pixels, orientation = _decode(file), _orientation(file.getexif())
+            georeference, unplaced = locate(path)
+    if raster is not None:
+        if orientation == 1:
+            return raster
+        with raster:
+            if radiometry is not ANY_VALUES:  # now, as the values are about to go
+                raster.check_range()
+            pixels, has_data = raster.read(0, 0, raster.width, raster.height)
+        pixels = pixels if has_data is None else np.dstack([pixels, has_data])
+        georeference, unplaced, radiometry = raster.georeference, raster.unplaced, _DEFAULT
+    picture = Picture(_upright(pixels, orientation), radiometry, str(path))
+    picture.georeference = _place_upright(georeference, orientation, pixels.shape[1], pixels.shape[0])
+    picture.unplaced = unplaced
+    return picture
+
+
+@contextmanager
+def stored_raster(path: Path, radiometry: Radiometry) -> Iterator["Raster | None"]:
+    """A file's values as they are stored, not turned upright. None for an ordinary 8-bit picture."""
+    with _Decoding(path):
+        raster, _ = _open_raster(path, radiometry)
+    if raster is None:
+        yield None
+    else:
+        with raster:
+            yield raster
 
 
 def read_georeference(path: Path) -> Georeference | None:
     """Where `open_image` places a file, without decoding its pixels."""
     with _Decoding(path):
-        raster, _ = _open_raster(path, ANY_VALUES)
-    if raster is None:
-        return None
-    with raster:
-        return raster.georeference
+        raster, orientation = _open_raster(path, ANY_VALUES)
+        if raster is not None:
+            with raster:
+                return _place_upright(raster.georeference, orientation, raster.width, raster.height)
+        if (georeference := locate(path)[0]) is None:
+            return None
+        with _open_picture(path) as file:
+            return _place_upright(georeference, _orientation(file.getexif()), *file.size)
 
 
 def verify_image(path: Path) -> tuple[int, int]:
     """Decodes all of a file, so that a damaged one raises an InputError now. Returns its width and height."""
     with _Decoding(path):
-        raster, _ = _open_raster(path, ANY_VALUES)
+        raster, orientation = _open_raster(path, ANY_VALUES)
         if raster is None:  # Making an array of it would hold the interpreter's lock, and keep other threads waiting.
-            with _PILLOW_READERS[_read_format(path)[0]](path) as file:
+            with _open_picture(path) as file:
                 file.load()
-                return (file.height, file.width) if _orientation(file.getexif()) >= 5 else file.size
-    with raster, open_image(path, ANY_VALUES) as image:
-        image.preview(1024)
-        return image.width, image.height
-
-
-def fit_radiometry(paths: Sequence[Path], bands: Sequence[int] = (), stretch: Stretch = ()) -> Radiometry:
-    """Completes `bands` and `stretch` from training images. Both stay empty for ordinary 8-bit pictures."""
-    given = Radiometry(tuple(bands), stretch)
-    own_bands: dict[tuple[int, ...], Path] = {}
-    deep: dict[Path, str] = {}
-    all_have_spare_bands = True
-    for path in map(Path, paths):
-        with _Decoding(path):
-            raster, _ = _open_raster(path, given)
-        all_have_spare_bands &= raster is not None and raster.has_spare_bands
-        if raster is not None:
+                size, orientation = file.size, _orientation(file.getexif())
+        else:
             with raster:
-                own_bands[raster.bands] = path
-                if not raster.is_8_bit:
-                    deep[path] = raster.dtype
-    chosen = next(iter(own_bands)) if all_have_spare_bands and len(own_bands) == 1 else given.bands
-    if given.stretch or not deep:
-        return Radiometry(chosen, given.stretch)
+                raster.preview(1024)
+                size = raster.width, raster.height
+    return (size[1], size[0]) if orientation >= 5 else size
 
-    examples = {dtype.startswith("float"): path for path, dtype in deep.items()}
-    if len(examples) > 1:
-        raise InputError(
-            f"{examples[True]} has floating-point values and {examples[False]} has integers, so one stretch may not "
-            "suit both. Convert them to one type, or set data.stretch."
-        )
 
-    def sample(path: Path) -> np.ndarray:
-        raster, _ = _open_raster(path, given)
-        assert raster is not None
-        with raster:
-            return raster.samples()
-
-    spread = list(deep)[:: -(-len(deep) // _SAMPLED_FILES)]
-    return Radiometry(chosen, fit_stretch(np.concatenate(map_in_threads(sample, spread, "Sampling"), axis=1)))
+def source_files(path: Path) -> list[Path]:
+    """Every file that an image is read from: itself first, then its sidecars and, for a VRT, its sources' files."""
+    found: dict[Path, Path] = {}
+    waiting = [path]
+    while waiting:
+        image = waiting.pop()
+        if image.resolve() not in found:
+            found |= {file.resolve(): file for file in (image, *sidecars(image).values())}
+            with _Decoding(image):
+                waiting += read_vrt(image)[1].values() if read_format(image)[0] == "VRT" else ()
+    return list(found.values())
 
 
 class _Decoding(AbstractContextManager):
@@ -141,31 +133,29 @@ class _Decoding(AbstractContextManager):
             raise unreadable(self._path, error) from error
 
 
-def _read_format(path: Path) -> tuple[str, bytes]:
-    """GDAL's name for the file's format, and the file's first bytes."""
-    with path.open("rb") as file:
-        start = file.read(32)
-    for signature, name in _FORMATS.items():
-        if start.startswith(signature):
-            return name, start
-    raise unreadable(path, "it is not PNG, JPEG, BMP, TIFF or JPEG 2000")
+def _open_picture(path: Path) -> ImageFile.ImageFile:
+    return _PILLOW_READERS[read_format(path)[0]](path)
 
 
 def _open_raster(path: Path, radiometry: Radiometry) -> tuple["Raster | None", int]:
     """The file opened through GDAL, with its EXIF orientation; None for an 8-bit picture that Pillow decodes whole."""
-    name, start = _read_format(path)
+    name, start = read_format(path)
     exif = PIL.Image.Exif()
     if name in _PILLOW_READERS:
         with _PILLOW_READERS[name](path) as file:
             is_deep = name == "PNG" and start[_PNG_DEPTH_OFFSET] == 16
-            may_be_placed = path.with_name(f"{path.name}.aux.xml").exists()  # where GIS programs put the CRS
-            if not (is_deep or may_be_placed or file.width * file.height > _WHOLE_PIXELS):
+            if name == "WEBP" and file.width * file.height > limits.PIXELS_AT_ONCE:
+                raise InputError(
+                    f"{path}: WebP is decoded at once, and the limit for that is {limits.PIXELS_AT_ONCE:,} pixels. "
+                    "Rewrite it with `gdal_translate -co TILED=YES`."
+                )
+            if not (is_deep or _GDAL_SIDECARS & sidecars(path).keys() or file.width * file.height > _WHOLE_PIXELS):
                 return None, 1
             exif.load(file.info.get("exif", b""))
     from data_pipeline.rasters import Raster
 
-    raster = Raster(path, name, radiometry)
-    if raster.georeference:  # which says where each stored pixel lies
+    raster = Raster(path, radiometry)
+    if raster.has_own_grid:  # which is what viewers show it by
         return raster, 1
     if not start.startswith(_CLASSIC_TIFF):
         return raster, _orientation(exif)
@@ -185,8 +175,22 @@ def _orientation(exif: PIL.Image.Exif) -> int:
     return orientation if orientation in range(1, 9) else 1
 
 
+def _flips(orientation: int) -> tuple[int, int]:
+    """The direction, 1 or −1, in which an EXIF orientation runs through x and y, once it has exchanged the two."""
+    return -1 if orientation in (2, 3, 6, 7) else 1, -1 if orientation in (3, 4, 7, 8) else 1
+
+
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Applies an EXIF orientation, 1 to 8."""
-    if orientation >= 5:
-        pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    across, down = _flips(orientation)
+    return (pixels.swapaxes(0, 1) if orientation >= 5 else pixels)[::down, ::across]
+
+
+def _place_upright(stored: Georeference | None, orientation: int, width: int, height: int) -> Georeference | None:
+    """From the georeference of `width` × `height` stored pixels to that of the upright image."""
+    if stored is None or orientation == 1:
+        return stored
+    across, down = _flips(orientation)
+    width, height = (height, width) if orientation >= 5 else (width, height)
+    matrix = np.array([[across, 0, width * (across < 0)], [0, down, height * (down < 0)], [0, 0, 1]])
+    return stored.after(matrix[[1, 0, 2]] if orientation >= 5 else matrix)

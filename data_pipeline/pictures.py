@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import numpy as np
 import PIL.Image
 
 from data_pipeline.errors import InputError
+from data_pipeline.georeference import Georeference
 from data_pipeline.radiometry import Radiometry, choose_bands
+
+_SAMPLE_SIDE = 1024
+_OPAQUE_SHARE = 0.8  # the rest may be a feathered edge
 
 
 def unreadable(name: object, reason: object) -> InputError:
@@ -16,11 +20,13 @@ def unreadable(name: object, reason: object) -> InputError:
     return InputError(f"{name}: cannot read this image ({reason}). Replace it with a whole copy, or remove it.")
 
 
-class Georeference(NamedTuple):
-    """Where an image lies on the Earth."""
+def is_mask(alpha: np.ndarray) -> bool:
+    """Whether samples of a band that is tagged as alpha are a mask's: opaque nearly wherever they are not clear.
 
-    transform: Any  # affine.Affine, from pixels to the coordinates of `crs`
-    crs: Any  # rasterio.crs.CRS
+    Many programs tag any fourth band so. Near-infrared varies as an image does, and is 0 on water.
+    """
+    shown = alpha[alpha > 0]
+    return not shown.size or bool(np.mean(shown >= 0.98 * shown.max()) >= _OPAQUE_SHARE)
 
 
 class Image(AbstractContextManager, ABC):
@@ -30,6 +36,7 @@ class Image(AbstractContextManager, ABC):
     width: int
     height: int
     georeference: Georeference | None = None
+    unplaced: str = ""  # why an image that seems meant to have a georeference has none, and the remedy
 
     @abstractmethod
     def read(self, x: int, y: int, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -38,6 +45,9 @@ class Image(AbstractContextManager, ABC):
     @abstractmethod
     def preview(self, max_side: int) -> np.ndarray:
         """The whole image, shrunk if need be to `max_side`: [h, w, 3] uint8."""
+
+    def check_range(self) -> None:
+        """Raises an InputError if the stretch that it was opened with would leave next to nothing of it."""
 
     def preview_size(self, max_side: int) -> tuple[int, int]:
         """The width and height of `preview`."""
@@ -62,7 +72,12 @@ class Picture(Image):
 
     def read(self, x: int, y: int, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
         window = np.s_[y : y + height, x : x + width]
-        return self._pixels[window], None if self._alpha is None else self._alpha[window] > 0
+        return self._pixels[window], None if self._has_data is None else self._has_data[window]
 
     def preview(self, max_side: int) -> np.ndarray:
         return np.array(PIL.Image.fromarray(self._pixels).resize(self.preview_size(max_side), reducing_gap=2.0))
+
+    @cached_property
+    def _has_data(self) -> np.ndarray | None:
+        step = 1 + max(self.width, self.height) // _SAMPLE_SIDE
+        return self._alpha > 0 if self._alpha is not None and is_mask(self._alpha[::step, ::step]) else None

@@ -7,9 +7,6 @@ import numpy as np
 
 from data_pipeline.errors import InputError
 
-# Wide, because the objects sought are often the brightest and rarest pixels of a scene.
-STRETCH_PERCENTILES = (0.1, 99.9)
-
 Stretch = tuple[tuple[float, float], ...]
 
 
@@ -50,19 +47,6 @@ def choose_bands(requested: Sequence[int], count: int, own: Sequence[int], name:
             "Give an image with the bands that the model is trained on."
         )
     return bands * (3 // len(bands))
-
-
-def fit_stretch(samples: np.ndarray) -> Stretch:
-    """A stretch that covers nearly all of `samples` [3, N]."""
-    if samples.size == 0:
-        return ((0.0, 1.0),) * 3
-    pairs = []
-    for band in samples.astype(np.float64):
-        low, high = np.percentile(band, STRETCH_PERCENTILES)
-        if low == high:  # a flat background with a few objects on it
-            low, high = band.min(), band.max()
-        pairs.append((float(low), float(high if high > low else low + 1)))
-    return tuple(pairs)
 
 
 def apply_stretch(values: np.ndarray, stretch: Stretch) -> np.ndarray:

@@ -7,9 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_pipeline.cache import cache_dir
-from data_pipeline.images import verify_image
+from data_pipeline.errors import InputError
+from data_pipeline.images import read_georeference, source_files, verify_image
 from data_pipeline.labels.objects import Objects
 from data_pipeline.pictures import unreadable
+from data_pipeline.signatures import read_format
+
+_FORMAT = 2  # raise it when the same files would give other facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +29,35 @@ class Scene:
 
 
 class ImageFacts(NamedTuple):
-    """What is known of an image file that has been decoded to its end."""
+    """What is known of an image that has been decoded to its end."""
 
     width: int
     height: int
-    sha256: str
+    sha256: str  # of the file; for a VRT, which holds no pixels, the same as `content`
+    content: str  # a hash of every file that it is read from
+    pixel_size: tuple[float, float] | None  # metres on the ground along x and y, if it is georeferenced
 
 
 def image_facts(path: Path) -> ImageFacts:
-    """Decodes and hashes a file, unless it is unchanged since the last time. A damaged one raises an InputError."""
+    """Decodes and hashes an image, unless its files are as they were last time. A damaged one raises an InputError."""
     try:
-        status = path.stat()
+        path.stat()
     except OSError as error:  # such as a link whose target has gone
         raise unreadable(path, error.strerror) from error
-    identity = repr((str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    note = cache_dir("images") / hashlib.sha256(identity.encode()).hexdigest()
+    files = source_files(path)
+    statuses = [(str(file.resolve()), file.stat()) for file in files]
+    identity = [(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses]
+    note = cache_dir("images") / hashlib.sha256(repr((_FORMAT, identity)).encode()).hexdigest()
     try:
-        return ImageFacts(*json.loads(note.read_bytes()))
+        width, height, sha256, content, size = json.loads(note.read_bytes())
+        return ImageFacts(width, height, sha256, content, size and tuple(size))
     except (FileNotFoundError, ValueError):  # not seen yet, or the note was cut short
         width, height = verify_image(path)
-    with path.open("rb") as file:
-        facts = ImageFacts(width, height, hashlib.file_digest(file, "sha256").hexdigest())
+    own, *others = map(_hash_file, files)
+    content = hashlib.sha256("".join([own, *others]).encode()).hexdigest() if others else own
+    georeference = read_georeference(path)
+    size = georeference.pixel_size(width, height) if georeference else None
+    facts = ImageFacts(width, height, content if read_format(path)[0] == "VRT" else own, content, size)
     note.write_text(json.dumps(facts))
     return facts
 
@@ -53,3 +65,16 @@ def image_facts(path: Path) -> ImageFacts:
 def fingerprint(scene: Scene) -> str:
     """A hash of the image's content, which tells a scene under any name."""
     return image_facts(scene.image).sha256
+
+
+def content_key(scene: Scene) -> str:
+    """A hash that changes with the image, and with its mask, its georeference or any other sidecar."""
+    return image_facts(scene.image).content
+
+
+def _hash_file(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Make it readable, or remove it.") from error

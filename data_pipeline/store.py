@@ -13,14 +13,14 @@ from filelock import FileLock, Timeout
 from data_pipeline.cache import cache_dir
 from data_pipeline.images import Radiometry
 from data_pipeline.parallel import map_in_threads
-from data_pipeline.scene import Scene, fingerprint
+from data_pipeline.scene import Scene, content_key
 from data_pipeline.tiles import TileSet, plan_tiles
 from data_pipeline.tiling import TileSpec
 
 logger = logging.getLogger(__name__)
 
 _MANIFEST = "sizes.txt"
-_FORMAT = 3  # raise it when the same inputs would give other records
+_FORMAT = 4  # raise it when the same inputs would give other records
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ def _is_whole(folder: Path) -> bool:
 
 def _key(tiles: TileSet, radiometry: Radiometry) -> str:
     scenes = list(dict.fromkeys(tile.scene for tile in tiles.tiles))
-    contents = dict(zip(scenes, map_in_threads(fingerprint, scenes, "Checking images"), strict=True))
+    contents = dict(zip(scenes, map_in_threads(content_key, scenes, "Checking images"), strict=True))
     digest = hashlib.sha256(repr((_FORMAT, tiles.spec.tile, radiometry)).encode())
     for tile in tiles.tiles:
         digest.update(repr((contents[tile.scene], tile.window, len(tile.labels))).encode())

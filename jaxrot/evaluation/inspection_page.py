@@ -10,9 +10,10 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
+from data_pipeline.calibration import fit_radiometry
 from data_pipeline.dataset import Scene
 from data_pipeline.errors import InputError
-from data_pipeline.images import Radiometry, fit_radiometry, open_image
+from data_pipeline.images import Radiometry, open_image
 from data_pipeline.omissions import REASONS
 from data_pipeline.parallel import map_in_threads
 from data_pipeline.polygons import rectangle_measures

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
@@ -22,6 +23,8 @@ from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.inference.drawing import shrink
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.views import VIEWS, View
+
+logger = logging.getLogger(__name__)
 
 Source = str | os.PathLike | np.ndarray
 T = TypeVar("T")
@@ -96,6 +99,9 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview
     if not isinstance(source, Source):
         raise InputError(f"An image is a path or an [H, W, 3] uint8 NumPy array, not a {type(source).__name__}.")
     with open_image(source if isinstance(source, np.ndarray) else Path(source), radiometry(config)) as image:
+        image.check_range()
+        if image.unplaced:
+            logger.warning("%s cannot be placed on a map: %s.", image.name, image.unplaced)
         job.georeference = image.georeference
         job.size = image.width, image.height
         upright = tile_spec(config)

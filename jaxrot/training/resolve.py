@@ -1,21 +1,28 @@
 """Filling in the config values that follow from the data."""
 
 import copy
+from collections.abc import Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from data_pipeline.calibration import check_ranges, fit_radiometry
 from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.errors import InputError
-from data_pipeline.images import fit_radiometry
 from jaxrot.config.tiles import tile_spec
 from jaxrot.models.weights.backbone import resolve_backbone
 from jaxrot.ops.anchors import cluster_ratios
 from jaxrot.training import sizes
 
+_KEPT = ("bands", "stretch")  # by a run that resumes
 
-def resolve_config(config: ConfigDict, dataset: Dataset) -> ConfigDict:
-    """A copy of `config` that a network can be built from. Values that are already set are kept."""
+
+def resolve_config(config: ConfigDict, dataset: Dataset, resumed: ConfigDict | None = None) -> ConfigDict:
+    """A copy of `config` that a network can be built from. Values that are already set are kept.
+
+    Args:
+        resumed: the saved config of the run that goes on. Its inputs stay as they were, whatever the data now implies.
+    """
     config = copy.deepcopy(config)
     data = config.data
     scenes = [scene for split in data.train_splits for scene in dataset.splits[split]]
@@ -26,12 +33,21 @@ def resolve_config(config: ConfigDict, dataset: Dataset) -> ConfigDict:
 
     data.classes = tuple(dataset.classes)
     data.protocol = data.protocol or dataset.protocol
-    radiometry = fit_radiometry([scene.image for scene in scenes], data.bands, data.stretch)
-    data.bands, data.stretch = radiometry.bands, radiometry.stretch
+    if resumed is None:
+        _resolve_radiometry(data, scenes, dataset.splits.get(data.eval_split, ()))
+    else:
+        data.update({key: resumed.data[key] for key in _KEPT if data[key] in (None, ())})
     _resolve_sizes(config, scenes, quads)
     _resolve_anchors(config.model, quads)
     resolve_backbone(config)
     return config
+
+
+def _resolve_radiometry(data: ConfigDict, scenes: list[Scene], scored: Sequence[Scene]) -> None:
+    objects = {scene.image: scene.objects.quads for scene in scenes if scene.objects}
+    radiometry = fit_radiometry([scene.image for scene in scenes], data.bands, data.stretch, objects)
+    data.bands, data.stretch = radiometry.bands, radiometry.stretch
+    check_ranges([*objects, *(scene.image for scene in scored)], radiometry)
 
 
 def _resolve_sizes(config: ConfigDict, scenes: list[Scene], quads: np.ndarray) -> None:

@@ -5,8 +5,9 @@ from PIL import Image, ImageOps
 from rasterio.enums import ColorInterp
 
 from data_pipeline import images, limits, rasters
+from data_pipeline.calibration import fit_radiometry
 from data_pipeline.errors import InputError
-from data_pipeline.images import Radiometry, fit_radiometry, open_image, verify_image
+from data_pipeline.images import Radiometry, open_image, verify_image
 from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window, read_tile
 from tests.data_pipeline import writers as w
 
@@ -23,7 +24,7 @@ def whole(path, radiometry=PLAIN):
 @pytest.mark.parametrize(
     ("mode", "suffix"),
     [(mode, suffix) for mode in ("RGB", "L", "P", "1") for suffix in ("png", "bmp", "tif")]
-    + [("RGB", "jp2"), ("L", "jp2"), ("RGB", "jpg"), ("L", "jpg"), ("CMYK", "jpg"), ("CMYK", "tif")],
+    + [("RGB", "webp"), ("RGB", "jp2"), ("L", "jp2"), ("RGB", "jpg"), ("L", "jpg"), ("CMYK", "jpg"), ("CMYK", "tif")],
 )
 def test_8_bit_pixels_arrive_as_a_viewer_shows_them(tmp_path, mode, suffix):
     path = tmp_path / f"é [1] #.{suffix}"
@@ -36,7 +37,7 @@ def test_8_bit_pixels_arrive_as_a_viewer_shows_them(tmp_path, mode, suffix):
         assert image.preview(28).shape == (20, 28, 3)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
 def test_exif_orientation(tmp_path, suffix):
     for orientation in range(1, 9):
         path, exif = tmp_path / f"{orientation}.{suffix}", Image.Exif()
@@ -114,7 +115,7 @@ def test_a_mask_band_and_a_dark_channel(tmp_path):
 
 
 @pytest.mark.parametrize("by_window", [False, True])
-@pytest.mark.parametrize("suffix", ["png", "jpg", "bmp", "tif", "jp2"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "bmp", "webp", "tif", "jp2"])
 def test_truncated_files_are_found(tmp_path, monkeypatch, suffix, by_window):
     if by_window:
         monkeypatch.setattr(images, "_WHOLE_PIXELS", 0)
@@ -126,12 +127,12 @@ def test_truncated_files_are_found(tmp_path, monkeypatch, suffix, by_window):
             verify_image(w.put(path, content[:length]))
 
 
-def test_content_decides_the_format_and_no_other_driver_is_tried(tmp_path):
+def test_content_decides_the_format(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.jpg", "PNG")
     np.testing.assert_array_equal(whole(tmp_path / "a.jpg")[0], PIXELS)
-    virtual = '<VRTDataset rasterXSize="4" rasterYSize="4"><VRTRasterBand dataType="Byte" band="1"/></VRTDataset>'
-    with pytest.raises(InputError, match="it is not PNG"):
-        open_image(w.put(tmp_path / "b.tif", virtual))
+    Image.fromarray(PIXELS).save(tmp_path / "b.tif", "GIF")
+    with pytest.raises(InputError, match=r"it is not PNG.*convert it"):
+        open_image(tmp_path / "b.tif")
 
 
 def test_a_huge_raster_is_read_by_window_and_never_whole(tmp_path):
