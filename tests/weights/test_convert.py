@@ -112,6 +112,13 @@ def test_a_file_without_metadata_becomes_a_work_directory(tmp_path, capsys):
     assert "already holds" in capsys.readouterr().err
 
 
+def test_a_redet_of_one_class_without_metadata_must_be_told_its_angles_scale():
+    file = checkpoint("redet_hrsc")
+    tensors = {name: value[:2] if ".fc_cls." in name else value for name, value in file.tensors.items()}
+    with pytest.raises(InputError, match=r"HRSC2016's scale or on DOTA's.*stage1\.stds="):
+        convert(file._replace(tensors=tensors, meta={}), "redet")
+
+
 def test_a_refused_file_leaves_no_folder(tmp_path, capsys):
     assert main(["convert", "--config=redet", f"--from={tmp_path / 'no.pth'}", f"--workdir={tmp_path / 'run'}"]) == 2
     assert "no.pth: there is no such file" in capsys.readouterr().err

@@ -1,65 +1,106 @@
-"""Reading .pth files. All but the first test need PyTorch."""
+"""Reading .pth files without PyTorch. Those in saved/ were written by the version of it that they are named after."""
 
+import io
+import pickle
 import sys
-from pathlib import PurePosixPath
+import tarfile
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
-from jaxrot.models.weights.files import check_readable, read_through_copy, read_weights
+from jaxrot.models.weights.files import read_weights
+
+SAVED = Path(__file__).with_name("saved")
+ARCHIVE, STREAM = SAVED / "torch-2.13.pth", SAVED / "torch-1.1.pth"
+EXPECTED = {
+    "running_mean": [0, 0],
+    "running_var": [1, 1],
+    "num_batches_tracked": 0,
+    "whole": np.arange(24).reshape(2, 3, 4).tolist(),
+    "view": [[13, 17, 21], [15, 19, 23]],
+    "repeated": [[1.5, -2]] * 3,
+    "empty": [],
+    "parameter": [0.25],
+    "uint8": [200],
+    **{kind: [-3, 100] for kind in ("float16", "float64", "int8", "int16", "int32", "int64")},
+}
 
 
-@pytest.fixture
-def path(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXROT_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "model.pth"
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("weights") / "model.pth"
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch", reason="reading .pth files needs the extra `torch`")
+def with_pickle(path, change):
+    """Writes ARCHIVE to `path`, with its pickle changed."""
+    with zipfile.ZipFile(ARCHIVE) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, change(source.read(name)) if name.endswith("data.pkl") else source.read(name))
+    return path
 
 
-def test_without_pytorch_the_message_says_how_to_get_it(path, monkeypatch):
+@pytest.mark.parametrize("name", ["torch-1.1.pth", "torch-2.13.pth", "torch-2.13-stream.pth"])
+def test_a_checkpoint_as_mmcv_saves_it(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    path.write_bytes(b"PK")
-    for read in (check_readable, read_weights):
-        with pytest.raises(InputError, match=r"model\.pth: reading this file needs PyTorch.*pip install"):
-            read(path)
+    file = read_weights(SAVED / name)
+    expected = EXPECTED | ({} if name == STREAM.name else {"bfloat16": [-3, 100]})
+    assert {key: value.tolist() for key, value in file.tensors.items() if key not in ("weight", "bias")} == expected
+    assert all(value.dtype == np.float32 and value.flags.c_contiguous for value in file.tensors.values())
+    assert file.meta == {"CLASSES": ("ship", "船"), "hook_msgs": {"best_score": 0.9}}
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_checkpoint_as_mmcv_saves_it(path, torch, zipped):
-    meta = {"CLASSES": ("ship",), "hook_msgs": {"best_score": np.float64(0.9)}}
-    weights = torch.arange(6.0).reshape(2, 3).T.half()
-    saved = {"meta": meta, "state_dict": {"module.a.weight": weights}, "optimizer": {"state": {}}}
-    torch.save(saved, path, _use_new_zipfile_serialization=zipped)
-    file = read_weights(path)
-    assert file.meta == meta and file.tensors["a.weight"].tolist() == [[0, 3], [1, 4], [2, 5]]
-
-
-def test_pytorch_is_needed_once_for_each_content(path, torch, monkeypatch):
-    for value in (1.0, 2.0):
-        torch.save({"a": torch.tensor([value])}, path)
-        assert read_through_copy(path).tensors["a"] == value
-    monkeypatch.setitem(sys.modules, "torch", None)
-    moved = path.rename(path.with_name("moved.pth"))
-    check_readable(moved)
-    assert read_through_copy(moved).tensors["a"] == 2.0
-
-
-def test_a_file_that_would_build_objects_is_refused(path, torch):
-    torch.save({"state_dict": {"a": torch.ones(1)}, "meta": {"folder": PurePosixPath("runs")}}, path)
-    with pytest.raises(InputError, match=r"more than weights: loading it would call pathlib\S*PurePosixPath"):
+@pytest.mark.parametrize("form", ["archive", "stream", "bare"])
+def test_code_in_a_file_is_named_and_not_run(path, tmp_path, form):
+    call = f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode()
+    if form == "archive":
+        with_pickle(path, lambda _: call)
+    else:
+        path.write_bytes(STREAM.read_bytes()[: 15 if form == "stream" else 0] + call)
+    with pytest.raises(InputError, match=r"more than weights: loading it would call os\.mkdir"):
         read_weights(path)
+    assert not (tmp_path / "ran").exists()
 
 
-def test_files_that_are_not_state_dicts(path, torch):
-    torch.save({"model": {"a": torch.ones(100)}}, path)
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"K\x02K\x03K\x04\x87", b"K\x03K\x03K\x04\x87"),  # a shape that reaches past its storage
+        (b"K\x0cK\x04K\x01\x87", b"J\xf4\xff\xff\xffK\x04K\x01\x87"),  # a negative stride
+        (b"K\x03K\x02\x86", b"J\xff\xff\xff\x7fK\x02\x86"),  # a row repeated two thousand million times
+        (b"}q\x00", b"}r\xff\xff\xff\x7f"),  # a memo of that length
+    ],
+)
+def test_sizes_that_the_file_cannot_hold_are_refused(path, old, new):
+    with pytest.raises(InputError, match="not a whole PyTorch file"):
+        read_weights(with_pickle(path, lambda content: content.replace(old, new, 1)))
+
+
+def test_files_that_are_not_state_dicts(path):
     with pytest.raises(InputError, match="holds no state dict"):
-        read_weights(path)
-    for content in (path.read_bytes()[:-50], b"<!DOCTYPE html><title>Download</title>", b""):
+        read_weights(with_pickle(path, lambda content: content.replace(b"state_dict", b"state_list")))
+    flipped = ARCHIVE.read_bytes().replace(np.float32(23).tobytes(), np.float32(24).tobytes())
+    cut = ARCHIVE.read_bytes()[:-50], STREAM.read_bytes()[:-1]
+    for content in (*cut, flipped, pickle.dumps({"a": 1}), b"<!DOCTYPE html><title>Download</title>", b""):
         path.write_bytes(content)
         with pytest.raises(InputError, match="unfinished download"):
             read_weights(path)
+    with tarfile.open(path, "w") as archive:
+        archive.addfile(tarfile.TarInfo("pickle"), io.BytesIO())
+    with pytest.raises(InputError, match="tar archive"):
+        read_weights(path)
+
+
+@settings(max_examples=200)
+@given(st.integers(0, STREAM.stat().st_size), st.binary(min_size=1, max_size=4))
+def test_damage_anywhere_never_crashes(path, at, noise):
+    content = STREAM.read_bytes()
+    path.write_bytes(content[:at] + noise + content[at + len(noise) :])
+    try:
+        read_weights(path)
+    except InputError as error:
+        assert str(path) in str(error)

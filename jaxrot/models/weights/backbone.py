@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.models.weights import hub
-from jaxrot.models.weights.files import WeightsFile, check_readable, read_through_copy
+from jaxrot.models.weights.files import WeightsFile, read_weights
 from jaxrot.models.weights.names import TorchLayout
 
 logger = logging.getLogger(__name__)
@@ -25,15 +25,13 @@ _REMEDY = "Give the weights of a torchvision or timm ResNet-18, -34, -50, -101 o
 
 
 def check_backbone_weights(config: ConfigDict) -> None:
-    """Stops at once if `model.backbone.weights` names a file that is not there or cannot be read. Downloads nothing."""
+    """Stops at once if `model.backbone.weights` names a file that is not there. Downloads nothing."""
     backbone = config.model.backbone
     if backbone.weights == "none":
         return
     if backbone.weights.startswith(hub.SCHEME):
         hub.repository_of(backbone.weights)
-    elif (path := Path(backbone.weights).expanduser()).is_file():
-        check_readable(path)
-    else:
+    elif not Path(backbone.weights).expanduser().is_file():
         source = (
             'Download them from "ImageNet pretrain" in the README of https://github.com/csuhan/ReDet and save them '
             "under that name"
@@ -92,7 +90,7 @@ def _read(config: ConfigDict) -> WeightsFile:
     """The backbone's tensors, without their prefix, from the file of a classifier or of a detector."""
     check_backbone_weights(config)
     weights = config.model.backbone.weights
-    file = read_through_copy(hub.fetch(weights) if weights.startswith(hub.SCHEME) else Path(weights).expanduser())
+    file = read_weights(hub.fetch(weights) if weights.startswith(hub.SCHEME) else Path(weights).expanduser())
     kept = {name: value for name, value in file.tensors.items() if not name.startswith(_CLASSIFIER + _DETECTOR)}
     return file._replace(tensors={name.removeprefix("backbone."): value for name, value in kept.items()})
 

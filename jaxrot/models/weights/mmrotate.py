@@ -38,6 +38,7 @@ _REDET = _Model("ReDet", "redet", {"backbone.steerable": True} | _CASCADE | _PYR
 _ROI_TRANSFORMER = _Model("RoI Transformer", "roi_transformer", _REDET.needs | {"backbone.steerable": False})
 _RETINANET = _Model("RetinaNet", "retinanet", {"backbone.steerable": False} | _ONE_STAGE | _PYRAMID | _TOWERS)
 
+_STDS = {"model.roi.stage1.stds", "model.roi.stage2.stds"}
 _USUAL_CLASSES = {len(names): names for names in (*DOTA_CLASSES.values(), ("ship",))}
 # The sizes of the training images are not stored. HRSC2016's are resized by factors within these.
 _FITTED_SCALES = (0.5, 2.0)
@@ -61,6 +62,13 @@ def import_detector(
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{file.path}: its stored config is not MMRotate's ({error}). Get the file again.") from error
     _resolve(config, _classes(config, file), chosen)
+    if not stored and model is _REDET and len(config.data.classes) == 1 and not set(chosen) >= _STDS:
+        raise InputError(
+            f"{file.path} holds a ReDet of one class and no config, so its angles may be on HRSC2016's scale or on "
+            "DOTA's, which is ten times that. For MMRotate's HRSC2016 model, add "
+            "--config.model.roi.stage1.stds=0.1,0.1,0.2,0.2,0.1 --config.model.roi.stage2.stds=0.05,0.05,0.1,0.1,0.05 "
+            "--config.data.fit=true --config.data.tile=512,800. For DOTA's scale, end those stds with 1.0 and 0.5."
+        )
 
     template = variable_shapes(build_model(config))
     layout = TorchLayout(config.model.backbone.steerable, config.model.pyramid.first_level, config.model.roi.pool)
