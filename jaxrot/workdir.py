@@ -1,5 +1,6 @@
 """A work directory's files and their format version. docs/formats.md describes them."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ class Workdir:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
         self.scenes = self.path / "trained_on.json"
+        self.run = self.path / "run.json"
         self.checkpoints = self.path / "checkpoints"
         self.log = self.path / "train.jsonl"
         self.validation = self.path / "validation.jsonl"
@@ -33,6 +35,12 @@ class Workdir:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    def present(self) -> list[Path]:
+        """Those of a work directory's files and folders that are there, whoever wrote them."""
+        files = (self.config, self.scenes, self.run, self.log, self.validation, self.metrics, self.report, self.weights)
+        saved = [path for path in self.checkpoints.glob("*") if not path.name.startswith(".")]
+        return [path for path in files if os.path.lexists(path)] + saved
 
     def read_config(self) -> ConfigDict:
         """The resolved config that the weights were trained with."""
@@ -66,6 +74,13 @@ class Workdir:
 
     def write_trained_on(self, fingerprints: Iterable[str]) -> None:
         replace_text(self.scenes, json.dumps(sorted(fingerprints), indent=0) + "\n")
+
+    def read_run(self) -> dict[str, Any]:
+        """The run's id and what it was trained from. Empty if it has no such record."""
+        return read_json(self.run) if self.run.exists() else {}
+
+    def update_run(self, **fields: Any) -> None:
+        replace_text(self.run, json.dumps(self.read_run() | fields, indent=1) + "\n")
 
     def read_log(self) -> list[dict]:
         """One dict per logged step, with at least `step`, `loss` and `seconds`."""
@@ -116,19 +131,28 @@ class Workdir:
             lock.release()
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, remedy: str = "Correct it, or restore it from a copy.") -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Correct it, or restore it from a copy.") from error
+        raise InputError(f"{path} is not valid JSON: {error}. {remedy}") from error
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def replace_text(path: Path, text: str) -> None:
+    replace_bytes(path, text.encode())
+
+
+def replace_bytes(path: Path, content: bytes) -> None:
     """Leaves either the old file or the new one, whenever the process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8") as file:
-        file.write(text)
+    with partial.open("wb") as file:
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)

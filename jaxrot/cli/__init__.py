@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from jaxrot.cli import options
+from jaxrot.cli.pipes import outliving_readers
 
 COMMANDS = {
     "train": "Tile the data, train or resume, then evaluate. This is the default command.",
@@ -33,7 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status: 2 for a user's mistake, 128 + n after signal n."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a table's names may not be in the terminal's encoding
-    words = list(sys.argv[1:] if argv is None else argv)
+    with outliving_readers():
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _run(words: list[str]) -> int:
     if not words or words[0] in ("-h", "--help"):
         print(_overview())
         return 0 if words else 2

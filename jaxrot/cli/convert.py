@@ -6,6 +6,7 @@ from pathlib import Path
 
 from data_pipeline.errors import InputError
 from jaxrot.cli import options
+from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
@@ -26,13 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from jaxrot.config.loading import load_config
     from jaxrot.models.weights.files import read_weights
-    from jaxrot.workdir import Workdir
 
     config, _ = load_config(args.config, args.overrides)
     workdir = Workdir(args.workdir)
-    taken = (workdir.config, workdir.weights, workdir.log, workdir.metrics, workdir.report)
-    if workdir.path.is_file() or workdir.steps() or any(path.exists() for path in taken):
-        raise InputError(f"{workdir.path} already holds something that would be overwritten. Give a new --workdir.")
+    _check_empty(workdir)
     file = read_weights(args.source.expanduser())
 
     from jaxrot.models.weights.mmrotate import import_detector
@@ -40,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
 
     config, variables = import_detector(config, file, [override.partition("=")[0] for override in args.overrides])
     with workdir.lock():
+        _check_empty(workdir)  # Another command may have begun here meanwhile.
         save_variables(workdir, variables)
         workdir.write_config(config)  # last: a folder with a config is a whole one
     data = config.data
@@ -51,3 +50,8 @@ def run(args: argparse.Namespace) -> None:
         "resized to fit" if data.fit else "cut into tiles of",
         *data.tile[::-1],
     )
+
+
+def _check_empty(workdir: Workdir) -> None:
+    if workdir.path.is_file() or workdir.present():
+        raise InputError(f"{workdir.path} already holds something that would be overwritten. Give a new --workdir.")

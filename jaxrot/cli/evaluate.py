@@ -19,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from data_pipeline.dataset import open_dataset
-    from jaxrot.inference.loading import load, read_config
+    from jaxrot.inference.loading import load_for, read_config
+    from jaxrot.outputs import Outputs
     from jaxrot.workdir import Workdir
 
     workdir, config = Workdir(args.workdir), read_config(args.workdir, args.overrides)
@@ -28,10 +29,13 @@ def run(args: argparse.Namespace) -> None:
     if not data.exists():
         raise InputError(f"There is no dataset at {data}. Name its folder with --data=DIR.")
     trained.check_out(out, data)
+    if out.resolve() != workdir.path.resolve():
+        trained.check_not_a_model(out)
     options.connect_hosts(args)
     dataset = open_dataset(data, [split], config.data.classes)
 
     from jaxrot.evaluation.run import evaluate_split
 
-    detector = load(args.workdir, args.step, args.overrides)
-    evaluate_split(detector, dataset, split, out=out, trained_on=workdir.trained_on(), log=workdir.read_log())
+    detector, origin = load_for("evaluate", args.workdir, args.step, args.overrides)
+    outputs = Outputs(out, origin)
+    evaluate_split(detector, dataset, split, out=outputs, trained_on=workdir.trained_on(), log=workdir.read_log())

@@ -20,13 +20,15 @@ def run(args: argparse.Namespace) -> None:
     from data_pipeline.dataset import survey_dataset
     from jaxrot.config.loading import load_config
     from jaxrot.evaluation.inspection import Inspection, format_summary
-    from jaxrot.evaluation.inspection_page import write_inspection
+    from jaxrot.evaluation.inspection_page import INSPECTION_FILES, inspection_files
+    from jaxrot.outputs import Origin, Outputs
 
     if args.overrides and not args.config:
         raise InputError("--config.KEY=VALUE changes a config. Name one with --config.")
     trained.check_out(args.out, args.data.parent if args.data.is_file() else args.data)
-    if (args.out / "report.html").exists() and not (args.out / "dataset.json").exists():
-        raise InputError(f"{args.out} holds a report.html that inspect did not write. Give another --out.")
+    trained.check_not_a_model(args.out)
+    outputs = Outputs(args.out, Origin("inspect", args.data))
+    outputs.check(INSPECTION_FILES)
 
     config = load_config(args.config, args.overrides)[0] if args.config else None
     dataset, problems = survey_dataset(
@@ -43,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
             problems.error("unsuitable config", args.data, None, str(error).removeprefix(f"{args.data}: "))
             config = None
     inspection = Inspection(dataset, problems, config)
-    write_inspection(inspection, args.out)
+    outputs.write(inspection_files(inspection))
     print(format_summary(inspection.summary))
     problems.log_warnings()
     logger.info("Wrote %s and %s", args.out / "report.html", args.out / "dataset.json")

@@ -1,9 +1,13 @@
 """`predict`: detect objects in images of any size."""
 
 import argparse
+import logging
 from pathlib import Path
 
-from jaxrot.cli import trained
+from data_pipeline.errors import InputError
+from jaxrot.cli import options, trained
+
+logger = logging.getLogger(__name__)
 
 FORMATS = ("dota", "geojson", "png")
 
@@ -22,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--picture-score", type=float, metavar="S", help="pictures show scores from this up (default: 0.3)"
     )
+    options.add_hosts(parser)
     parser.epilog = (
         "Useful overrides: --config.predict.score_threshold=0.3, --config.predict.views=flips (or turns, all), "
         "--config.predict.zooms=0.5,1,1.5"
@@ -37,13 +42,25 @@ def _formats(text: str) -> tuple[str, ...]:
 
 def run(args: argparse.Namespace) -> None:
     from jaxrot.inference.drawing import READABLE_SCORE
-    from jaxrot.inference.files import find_images, predict_files
-    from jaxrot.inference.loading import load, read_config
+    from jaxrot.inference.finding import find_images
+    from jaxrot.inference.loading import load_for, read_config
+    from jaxrot.outputs import Outputs
 
     read_config(args.workdir, args.overrides)
     trained.check_out(args.out)
-    images = find_images(args.inputs, args.out)
+    inputs = find_images(args.inputs, args.out)
+    options.connect_hosts(args)
+    for warning in inputs.warnings():
+        logger.warning("%s", warning)
 
-    detector = load(args.workdir, args.step, args.overrides)
+    from jaxrot.inference.files import predict_files
+    from jaxrot.inference.hosts import leave
+
+    detector, origin = load_for("predict", args.workdir, args.step, args.overrides)
+    outputs = Outputs(args.out, origin)
     picture_score = READABLE_SCORE if args.picture_score is None else args.picture_score
-    predict_files(detector, images, args.out, args.format, picture_score)
+    try:
+        predict_files(detector, inputs.images, outputs, args.format, picture_score)
+    except InputError:
+        leave()
+        raise

@@ -19,11 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from jaxrot.evaluation.report import write_report
+    from jaxrot.evaluation.report import REPORT_FILES, report_files
     from jaxrot.evaluation.score import score_files
     from jaxrot.evaluation.table import format_table
+    from jaxrot.outputs import Origin, Outputs
 
     trained.check_out(args.out, args.labels)
+    trained.check_not_a_model(args.out)
+    outputs = Outputs(args.out, Origin("score", args.detections))
+    outputs.check(REPORT_FILES)
     metrics = score_files(args.labels, args.detections, args.protocol)
+    outputs.write(report_files(metrics))
     print(format_table(metrics))
-    write_report(args.out, metrics)

@@ -35,6 +35,8 @@ def seed_list(text: str) -> list[int]:
 
 
 def run(args: argparse.Namespace) -> None:
+    from jaxrot.config.loading import find_file, split_variant
+    from jaxrot.outputs import Origin, Outputs
     from jaxrot.sweep.plan import load_sweep, plan_runs
     from jaxrot.sweep.records import read_record
 
@@ -51,14 +53,17 @@ def run(args: argparse.Namespace) -> None:
     if (root / "config.json").exists():
         raise InputError(f"{root} holds a single run, whose report a sweep would replace. Give another --workdir.")
 
-    from jaxrot.sweep.report import write_report
+    from jaxrot.sweep.report import SWEEP_FILES, write_report
     from jaxrot.sweep.runner import train_runs
 
+    file = find_file(split_variant(args.config)[0], "ablations", "sweep")
+    outputs = Outputs(root, Origin("sweep", file, (f"{file.stem}: {sweep.title}",)))
+    outputs.check(SWEEP_FILES, "--workdir")
     diverged = []
     for each, finished in train_runs(runs, args.data or Path("data", runs[0].config.data.name), train_and_evaluate):
         diverged += [str(each)] * (not finished)
-        write_report(sweep, runs, root)
-    print(write_report(sweep, runs, root), end="")
+        write_report(sweep, runs, outputs)
+    print(write_report(sweep, runs, outputs), end="")
     logger.info("Wrote table.md, runs.csv and report.html in %s", root)
     if diverged:
         raise FloatingPointError(f"These runs diverged, and the table leaves them out: {'; '.join(diverged)}.")

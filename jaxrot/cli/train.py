@@ -44,18 +44,20 @@ def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Col
     workdir = Workdir(path)
     check_inputs(config, data, workdir)
 
-    from jaxrot.evaluation.run import evaluate_split
+    from jaxrot.evaluation.run import evaluate_split, is_labelled
     from jaxrot.inference.detector import Detector
+    from jaxrot.outputs import Origin, Outputs
     from jaxrot.training import hosts
     from jaxrot.training.checkpoints import restore_variables
     from jaxrot.training.experiment import open_experiment
+    from jaxrot.training.exports import model_ids
     from jaxrot.training.loop import record_validation
 
     with open_experiment(config, data, workdir, chosen) as experiment:
         dataset, split = experiment.dataset, config.data.eval_split
         detector: Detector | None = None
 
-        def evaluate(variables: dict, step: int, out: Path | None = None) -> dict | None:
+        def evaluate(variables: dict, step: int, out: Outputs | None = None) -> dict | None:
             nonlocal detector
             if detector is None:
                 detector = Detector(experiment.config, variables, step=step)
@@ -65,12 +67,12 @@ def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Col
                 detector, dataset, split, out=out, trained_on=workdir.trained_on(), log=workdir.read_log()
             )
 
-        labelled = any(scene.objects is not None for scene in dataset.splits[split])
-        experiment.train(validate=evaluate if labelled else None)
+        experiment.train(validate=evaluate if is_labelled(dataset.splits[split]) else None)
 
         # From the disk, not from memory: the figure is the one that `evaluate` will give.
         variables, step = restore_variables(workdir)
-        metrics = evaluate(variables, step, out=workdir.path)
+        origin = Origin("evaluate", workdir.path, model_ids(workdir, variables))
+        metrics = evaluate(variables, step, out=Outputs(workdir.path, origin))
         if hosts.is_first():
             record_validation(workdir, step, metrics)
         return metrics

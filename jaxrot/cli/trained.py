@@ -24,3 +24,14 @@ def check_out(out: Path, protected: Path | None = None) -> None:
         raise InputError(f"{out} is a file. Give --out a folder.")
     if protected is not None and out.resolve().is_relative_to(protected.resolve()):
         raise InputError(f"{out} is inside the data in {protected}, where nothing is ever written. Give another --out.")
+
+
+def check_not_a_model(out: Path) -> None:
+    """Refuses to put a report into a work directory or an export, where it would pass for that model's."""
+    from jaxrot.workdir import Workdir
+
+    try:
+        Workdir(out).read_config()
+    except InputError:
+        return
+    raise InputError(f"{out} holds a model, and its reports are that model's own. Give another --out.")

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,11 @@ from data_pipeline.polygons import rectangle_measures
 from data_pipeline.tiles import MIN_SHARE
 from jaxrot.config.tiles import radiometry
 from jaxrot.evaluation.inspection import Inspection, class_names
-from jaxrot.evaluation.page import data_uri, write_page
+from jaxrot.evaluation.page import data_uri, render
 from jaxrot.evaluation.plots import histogram
 from jaxrot.inference.drawing import class_colour, draw_quads, open_picture
 
+INSPECTION_FILES = ("dataset.json", "report.html")
 _SAMPLES = 12
 _SAMPLE_SIDE = 1024
 _CLOSE_UPS = 5  # for each reason to leave an object out
@@ -32,11 +32,9 @@ _LARGEST_VIEW = 4096  # scene pixels: a larger scene is shown by a part of it, o
 _LISTED = 500  # problems of one kind on the page; dataset.json has all
 
 
-def write_inspection(inspection: Inspection, out: Path) -> None:
-    """Writes `out`/dataset.json and `out`/report.html."""
+def inspection_files(inspection: Inspection) -> dict[str, str]:
+    """The text of both `INSPECTION_FILES`."""
     summary, dataset = inspection.summary, inspection.dataset
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "dataset.json").write_text(json.dumps(summary, indent=1) + "\n")
 
     scenes = list(dict.fromkeys(scene for split in dataset.splits.values() for scene in split))
     colours = {name: class_colour(label) for label, name in enumerate(class_names(summary))}
@@ -47,8 +45,7 @@ def write_inspection(inspection: Inspection, out: Path) -> None:
         picture, part = _draw_scene(scene, values, colours)
         return f"{split}: {scene.name}, {scene.width:,} × {scene.height:,} px{part}", data_uri(picture)
 
-    write_page(
-        out / "report.html",
+    page = render(
         "inspection.html",
         title=f"Dataset {dataset.root.resolve().name}",
         summary=summary,
@@ -59,6 +56,7 @@ def write_inspection(inspection: Inspection, out: Path) -> None:
         left_out=_left_out(inspection, values),
         samples=map_in_threads(draw, _choose_samples(dataset.splits), "Drawing"),
     )
+    return dict(zip(INSPECTION_FILES, (json.dumps(summary, indent=1) + "\n", page), strict=True))
 
 
 def _own_radiometry(scenes: Sequence[Scene]) -> Radiometry:

@@ -3,7 +3,6 @@
 import base64
 import functools
 import io
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -23,14 +22,8 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: Any) -> Markup:
-    """Fills a file in templates/."""
+    """Fills a file in templates/. A whole page extends `page.html`, which takes a `title` and has a `body` block."""
     return Markup(_environment().get_template(template).render(values))
-
-
-def write_page(path: Path, template: str, **values: Any) -> None:
-    """Writes a template that extends `page.html`. That takes a `title`, and has a `body` block."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(render(template, **values), encoding="utf-8", errors="replace")
 
 
 def data_uri(picture: Image.Image) -> str:

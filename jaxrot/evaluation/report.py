@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
 from jaxrot.evaluation.metrics import CURVE_RECALLS
-from jaxrot.evaluation.page import write_page
+from jaxrot.evaluation.page import render
 from jaxrot.evaluation.plots import INK, Series, line_chart
 from jaxrot.evaluation.table import COLUMNS, describe_run, format_figure
 from jaxrot.inference.drawing import READABLE_SCORE, class_colour
 
+REPORT_FILES = ("metrics.json", "report.html")
 MATRIX_CLASSES = 20  # more than this cannot be read
 CURVE_POINTS = 300
 LOSS_TERMS = ("class", "box")  # the endings of their names in the log
@@ -28,15 +28,10 @@ class Picture(NamedTuple):
     legend: list[tuple[str, str]]  # (text, colour)
 
 
-def write_report(
-    out: Path, metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Sequence[Picture] = ()
-) -> None:
-    """Writes both files into `out`. `log` holds the lines of train.jsonl."""
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "metrics.json").write_text(json.dumps(metrics, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+def report_files(metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Sequence[Picture] = ()) -> dict[str, str]:
+    """The text of both `REPORT_FILES`. `log` holds the lines of train.jsonl."""
     classes = list(metrics["per_class"])
-    write_page(
-        out / "report.html",
+    page = render(
         "report.html",
         title="Detection report",
         description=describe_run(metrics),
@@ -51,6 +46,7 @@ def write_report(
         pictures=pictures,
         picture_score=READABLE_SCORE,
     )
+    return dict(zip(REPORT_FILES, (json.dumps(metrics, indent=1, allow_nan=False) + "\n", page), strict=True))
 
 
 def _overview(metrics: dict[str, Any]) -> list[Markup]:

@@ -14,6 +14,7 @@ from data_pipeline.images import IMAGE_SUFFIXES
 from data_pipeline.labels.objects import ClassFinder, caseless, class_key
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, concatenate, rect_corners
+from jaxrot.outputs.encoding import from_file_name
 
 MAX_FILE_BYTES = 2**30
 FORMS = {1: "image score x1 y1 x2 y2 x3 y3 x4 y4", 2: "image score xmin ymin xmax ymax"}
@@ -26,11 +27,11 @@ def find_result_files(folder: Path, known_classes: Sequence[str]) -> tuple[int, 
     """The task (1 or 2), and each class's file. Classes are spelled as in `known_classes` where they are among them."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --detections the folder of Task1_CLASS.txt files, unzipped.")
-    known = {file_safe(name): name for name in known_classes}
+    known = {from_file_name(file_safe(name)): name for name in known_classes}
     finder, unknown = ClassFinder(list(known)), dict[str, str]()
     tasks: dict[int, dict[str, Path]] = {}
     for path in sorted(folder.iterdir()):
-        if parts := _FILE_NAME.fullmatch(path.name):
+        if parts := _FILE_NAME.fullmatch(from_file_name(path.name)):
             safe = finder.find(parts[2]) or finder.find(unquote(parts[2]))
             name = known[safe] if safe else unknown.setdefault(class_key(parts[2]), unquote(parts[2]))
             if (other := tasks.setdefault(int(parts[1]), {}).setdefault(name, path)) != path:
@@ -44,7 +45,7 @@ def find_result_files(folder: Path, known_classes: Sequence[str]) -> tuple[int, 
 
 def read_results(files: Mapping[int, Path], task: int, scenes: Sequence[str]) -> list[Predictions]:
     """Each scene's detections, from the result file of each class label."""
-    finder = _SceneFinder(scenes)
+    finder = _SceneFinder(list(map(from_file_name, scenes)))
     parts, owners = [], [np.zeros(0, int)]
     for label, path in files.items():
         numbers, images, values = _read_rows(path, task)

@@ -1,8 +1,7 @@
 """Evaluates a detector on the whole scenes of a split."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,20 @@ from data_pipeline.dataset import Dataset, Scene, fingerprint
 from data_pipeline.errors import InputError
 from data_pipeline.labels.objects import NO_OBJECTS
 from jaxrot.config.tiles import radiometry
-from jaxrot.evaluation.hosts import gather, own_share
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.page import data_uri
 from jaxrot.evaluation.protocols import find_protocol
-from jaxrot.evaluation.report import Picture, write_report
+from jaxrot.evaluation.report import REPORT_FILES, Picture, report_files
 from jaxrot.evaluation.score import list_names
 from jaxrot.evaluation.table import format_table
 from jaxrot.inference.detector import Detector
-from jaxrot.inference.dota_files import write_results, zip_results
+from jaxrot.inference.dota_files import result_texts, submission, task_names
 from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, draw_quads, legend_entries, open_picture
+from jaxrot.inference.hosts import gather, own_share
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, cap_warning
+from jaxrot.outputs import Outputs
 from jaxrot.training.hosts import is_first
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def evaluate_split(
     dataset: Dataset,
     split: str,
     *,
-    out: Path | None,
+    out: Outputs | None,
     trained_on: set[str],
     log: Sequence[dict] = (),
 ) -> dict[str, Any] | None:
@@ -53,20 +53,17 @@ def evaluate_split(
     """
     protocol = find_protocol(detector.config.data.protocol or dataset.protocol)
     scenes = dataset.splits[split]
+    if out is not None:
+        out.check(evaluation_files(detector, dataset, split))
     found = predict_scenes(detector, scenes)
-    capped_tiles, task = sum(own.capped_tiles for own in found), 2 if detector.horizontal else 1
-    labelled = any(scene.objects is not None for scene in scenes)
+    capped_tiles = sum(own.capped_tiles for own in found)
+    by_name = {scene.name: own for scene, own in zip(scenes, found, strict=True)}
 
-    if out is not None and is_first():
-        by_name = {scene.name: own for scene, own in zip(scenes, found, strict=True)}
-        paths = write_results(out / f"detections-{file_safe(split)}", by_name, detector.classes, detector.horizontal)
-        if not labelled:
-            archive = out / f"Task{task}_{file_safe(split)}.zip"
-            zip_results(paths, archive)
-            logger.info("The split %s has no labels. Its detections, for DOTA's server, are in %s", split, archive)
+    if not is_labelled(scenes):
+        if out is not None and is_first():
+            _write_submission(out, detector, split, by_name)
             if capped_tiles:
                 logger.warning(cap_warning(capped_tiles))
-    if not labelled:
         return None
 
     seen = [scene.name for scene in scenes if fingerprint(scene) in trained_on]
@@ -74,7 +71,7 @@ def evaluate_split(
     metrics = {
         "split": split,
         "step": detector.step,
-        "task": task,
+        "task": 2 if detector.horizontal else 1,
         "scenes": len(scenes),
         "trained_on_scenes": len(seen) if trained_on else None,
         "capped_tiles": capped_tiles,
@@ -83,11 +80,48 @@ def evaluate_split(
         **compute_metrics(match(truths, found, detector.classes, protocol, detector.horizontal), detector.classes),
     }
     if is_first():
+        if out is not None:
+            _write(out, detector, split, by_name, report_files(metrics, log, _pictures(detector, scenes, found)))
         tqdm.write(format_table(metrics))
         if out is not None:
-            write_report(out, metrics, log, _pictures(detector, scenes, found))
-            logger.info("Wrote %s and %s", out / "metrics.json", out / "report.html")
+            logger.info("Wrote %s and %s", *(out.folder / name for name in REPORT_FILES))
     return metrics
+
+
+def is_labelled(scenes: Sequence[Scene]) -> bool:
+    return any(scene.objects is not None for scene in scenes)
+
+
+def evaluation_files(detector: Detector, dataset: Dataset, split: str) -> list[str]:
+    """The names of the files that `evaluate_split` writes."""
+    tasks = [f"{_detections(split)}/{name}" for name in task_names(detector.classes, detector.horizontal)]
+    return [*(REPORT_FILES if is_labelled(dataset.splits[split]) else [_archive(split, detector.horizontal)]), *tasks]
+
+
+def _detections(split: str) -> str:
+    return f"detections-{file_safe(split)}"
+
+
+def _archive(split: str, horizontal: bool) -> str:
+    return f"Task{2 if horizontal else 1}_{file_safe(split)}.zip"
+
+
+def _write(
+    out: Outputs, detector: Detector, split: str, found: dict[str, Predictions], others: Mapping[str, str | bytes]
+) -> None:
+    """Writes the detections and `others`. Files of classes that the model no longer has would be scored, so they go."""
+    folder, texts = f"{_detections(split)}/", result_texts(found, detector.classes, detector.horizontal)
+    files = {folder + name: text for name, text in texts.items()}
+    earlier = [name for name in out.names() if name.startswith(folder) and name not in files]
+    out.write({**files, **others}, removed=[name for name in earlier if not out.objection(name)])
+
+
+def _write_submission(out: Outputs, detector: Detector, split: str, found: dict[str, Predictions]) -> None:
+    archive, texts = _archive(split, detector.horizontal), result_texts(found, detector.classes, detector.horizontal)
+    _write(out, detector, split, found, {archive: submission(texts)})
+    logger.info("The split %s has no labels. Its detections, for DOTA's server, are in %s", split, out.folder / archive)
+    if empty := [name for name, text in zip(detector.classes, texts.values(), strict=True) if not text]:
+        logger.warning("The server takes no empty file, so these classes have none: %s.", ", ".join(empty))
 
 
 def predict_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[Predictions]:

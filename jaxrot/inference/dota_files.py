@@ -1,66 +1,55 @@
 """Detections as DOTA's result files: one per class, one line per detection."""
 
-import logging
+import io
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.inference.predictions import Predictions, quad_bounds
+from jaxrot.outputs.encoding import from_file_name
+from jaxrot.workdir import replace_text
 
-logger = logging.getLogger(__name__)
+
+def task_names(classes: Sequence[str], horizontal: bool = False) -> list[str]:
+    """Each class's `Task1_CLASS.txt`, or `Task2_CLASS.txt` for horizontal boxes."""
+    return [f"Task{2 if horizontal else 1}_{file_safe(name)}.txt" for name in classes]
 
 
-class DotaWriter:
-    """Writes `Task1_CLASS.txt`, or `Task2_CLASS.txt` for horizontal boxes. Each image is on disk once it is added."""
+def result_texts(found: Mapping[str, Predictions], classes: Sequence[str], horizontal: bool = False) -> dict[str, str]:
+    """The text of each class's file, by the file's name, for some images by theirs."""
+    lines: list[list[str]] = [[] for _ in classes]
+    for image, own in found.items():
+        field, coordinates = field_safe(image), quad_bounds(own.quads) if horizontal else own.quads.reshape(-1, 8)
+        for label, score, row in zip(own.labels.tolist(), own.scores.tolist(), coordinates.tolist(), strict=True):
+            lines[label].append(f"{field} {score:.8f} {' '.join(f'{value:.2f}' for value in row)}\n")
+    return dict(zip(task_names(classes, horizontal), map("".join, lines), strict=True))
 
-    def __init__(
-        self, folder: Path, classes: Sequence[str], horizontal: bool = False, replacing: Iterable[str] | None = None
-    ):
-        """Files that exist lose their lines about the images in `replacing`, or if that is None, all of them."""
-        self.paths = [folder / f"Task{2 if horizontal else 1}_{file_safe(name)}.txt" for name in classes]
-        self._horizontal = horizontal
-        folder.mkdir(parents=True, exist_ok=True)
-        replaced = {field_safe(name).encode() for name in replacing or ()}
-        others: set[bytes] = set()
-        for path in self.paths:
-            lines = path.read_bytes().splitlines() if replacing is not None and path.exists() else []
-            kept = [line for line in lines if line.strip() and line.split()[0] not in replaced]
-            others.update(line.split()[0] for line in kept)
-            partial = folder / ".partial"
-            partial.write_bytes(b"".join(line + b"\n" for line in kept))  # The server wants a file for every class.
-            partial.replace(path)
-        if others:
-            logger.warning(
-                "The Task files in %s keep their earlier results for %d other image(s).", folder, len(others)
-            )
 
-    def add(self, image: str, found: Predictions) -> None:
-        """Appends one image's detections."""
-        for label in np.unique(found.labels):
-            with self.paths[label].open("a", encoding="utf-8", newline="\n") as file:
-                file.writelines(self._lines(field_safe(image), found[found.labels == label]))
-
-    def _lines(self, image: str, found: Predictions) -> Iterator[str]:
-        coordinates = quad_bounds(found.quads) if self._horizontal else found.quads.reshape(-1, 8)
-        for score, row in zip(found.scores.tolist(), coordinates.tolist(), strict=True):
-            yield f"{image} {score:.8f} {' '.join(f'{value:.2f}' for value in row)}\n"
+def lines_by_image(content: bytes) -> dict[bytes, bytes]:
+    """The lines of a file that jaxrot wrote, joined by their first field."""
+    lines = defaultdict(list)
+    for line in content.splitlines():
+        lines[line.partition(b" ")[0]].append(line + b"\n")
+    return {image: b"".join(own) for image, own in lines.items()}
 
 
 def write_results(
     folder: Path, found: Mapping[str, Predictions], classes: Sequence[str], horizontal: bool = False
 ) -> list[Path]:
     """Writes the result files of several images, by name, and returns their paths."""
-    writer = DotaWriter(folder, classes, horizontal)
-    for image, predictions in found.items():
-        writer.add(image, predictions)
-    return writer.paths
+    texts = result_texts(found, classes, horizontal)
+    for name, text in texts.items():
+        replace_text(folder / name, text)
+    return [folder / name for name in texts]
 
 
-def zip_results(paths: Sequence[Path], archive: Path) -> None:
-    """Packs result files as DOTA's server takes them: flat, with no folder inside."""
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
-        for path in paths:
-            zipped.write(path, path.name)
+def submission(texts: Mapping[str, str]) -> bytes:
+    """Result files as the zip that DOTA's server takes: with no folder inside, and no empty file."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, text in texts.items():
+            if text:
+                archive.writestr(from_file_name(name), text, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

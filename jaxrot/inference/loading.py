@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.config.loading import apply_overrides
+from jaxrot.outputs import Origin
 from jaxrot.workdir import Workdir
 
 if TYPE_CHECKING:
@@ -46,15 +47,29 @@ def load(
         overrides: "KEY=VALUE" for config keys that the weights do not depend on.
         options: keys of the config's `predict` section, such as `score_threshold=0.3` or `views="flips"`.
     """
-    config = read_config(workdir, [*overrides, *(f"predict.{key}={value}" for key, value in options.items())])
+    overrides = [*overrides, *(f"predict.{key}={value}" for key, value in options.items())]
+    return _open(Workdir(workdir), step, overrides)[0]
+
+
+def load_for(command: str, workdir: Path, step: int | str | None, overrides: Sequence[str]) -> tuple[Detector, Origin]:
+    """`load`, with the origin of the files that a command writes with this detector."""
+    detector, variables = _open(Workdir(workdir), step, overrides)
+
+    from jaxrot.training.exports import model_ids
+
+    return detector, Origin(command, workdir, model_ids(Workdir(workdir), variables))
+
+
+def _open(workdir: Workdir, step: int | str | None, overrides: Sequence[str]) -> tuple[Detector, dict]:
+    config = read_config(workdir, overrides)
 
     from jaxrot.inference.detector import Detector
     from jaxrot.training.checkpoints import restore_variables
     from jaxrot.training.devices import enable_compilation_cache
 
     enable_compilation_cache()
-    variables, restored_step = restore_variables(Workdir(workdir), step)
-    return Detector(config, variables, step=restored_step)
+    variables, restored_step = restore_variables(workdir, step)
+    return Detector(config, variables, step=restored_step), variables
 
 
 def read_config(workdir: str | os.PathLike, overrides: Sequence[str] = ()) -> ConfigDict:
@@ -71,14 +86,37 @@ def export(workdir: Path, out: Path, step: int | str | None = None, overrides: S
     """Writes what prediction needs, and the record of the training scenes, into `out`."""
     source, target = Workdir(workdir), Workdir(out)
     config = read_config(workdir, overrides)
-    if target.checkpoints.exists() or (target.config.exists() and not target.weights.exists()):
+    if target.checkpoints.exists() or target.log.exists():
+        raise InputError(f"{out} holds a run, which an export would replace. Give another --out.")
+
+    from jaxrot.training.checkpoints import restore_variables
+    from jaxrot.training.exports import export_variables, run_id
+
+    variables, restored_step = restore_variables(source, step)
+    present = [path for path in (target.weights, target.config, target.scenes) if os.path.lexists(path)]
+    if present and not _is_export_of(target, source):
         raise InputError(
-            f"{out} holds a run or another config.json, which an export would replace. Give another --out."
+            f"{present[0]} is not from an export of this model, and would be replaced. "
+            "Move or delete it, or give another --out."
         )
-
-    from jaxrot.training.checkpoints import export_variables, restore_variables
-
-    export_variables(target, *restore_variables(source, step))
-    target.write_config(config)
+    export_variables(target, variables, restored_step, run_id(source))
     target.write_trained_on(source.trained_on())
+    target.write_config(config)  # last: a folder with a config is a whole one
     logger.info("Exported %.1f MB of weights to %s", target.weights.stat().st_size / 1e6, out)
+
+
+def _is_export_of(target: Workdir, source: Workdir) -> bool:
+    """Whether `target` holds weights of the run that `source` is from, or weights that `source` has too."""
+    from jaxrot.training.checkpoints import restore_variables
+    from jaxrot.training.exports import read_export, read_metadata, run_id, weights_hash
+
+    try:
+        if not target.weights.is_file():
+            return False
+        if run_id(source) and run_id(source) == run_id(target):
+            return True
+        metadata = read_metadata(target)
+        held = metadata.get("sha256") or weights_hash(read_export(target)[0])
+        return held == weights_hash(restore_variables(source, int(metadata.get("step", 0)))[0])
+    except InputError:  # It is damaged past telling, or the source has no such step.
+        return False

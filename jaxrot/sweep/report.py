@@ -5,29 +5,28 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-import filelock
 import numpy as np
 from markupsafe import Markup
 
-from jaxrot.evaluation.page import write_page
+from jaxrot.evaluation.page import render
 from jaxrot.evaluation.plots import Series, line_chart
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS
 from jaxrot.evaluation.report import logged_series
 from jaxrot.inference.drawing import class_colour
+from jaxrot.outputs import Outputs
 from jaxrot.sweep.definition import Sweep
 from jaxrot.sweep.plan import Run
 from jaxrot.sweep.tables import SCORES, Results, Table, build_tables, read_results
-from jaxrot.workdir import replace_text
 
+SWEEP_FILES = ("table.md", "runs.csv", "report.html")
 _MARKDOWN = re.compile(r"[\\`<>\[\]|&]|\*(?!$|\s)")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one of these
 
 
-def write_report(sweep: Sweep, runs: Sequence[Run], root: Path) -> str:
+def write_report(sweep: Sweep, runs: Sequence[Run], outputs: Outputs) -> str:
     """Writes the three files from the runs that have finished, and returns table.md's text."""
-    with filelock.FileLock(root / ".lock"):
+    with outputs.writing():
         results = read_results(sweep, runs)
         tables, every = build_tables(sweep, results), [result for own in results.values() for result in own]
         scored = dict.fromkeys(f"{result.scores['split']}, {result.scores['scenes']} scenes" for result in every)
@@ -38,10 +37,10 @@ def write_report(sweep: Sweep, runs: Sequence[Run], root: Path) -> str:
 
         notes = [f"# {sweep.title}", f"{description}.", *(f"Warning: {warning}" for warning in warnings)]
         text = "\n\n".join([*map(_escape, notes), *map(_markdown, tables)]) + "\n"
-        replace_text(root / "table.md", text)
-        replace_text(root / "runs.csv", _csv(results))
         parts = {"description": description, "warnings": warnings, "tables": tables, "charts": _charts(results)}
-        write_page(root / "report.html", "sweep.html", title=sweep.title, **parts)
+        contents = text, _csv(results), render("sweep.html", title=sweep.title, **parts)
+        outputs.check(SWEEP_FILES, "--workdir")
+        outputs.commit(dict(zip(SWEEP_FILES, map(outputs.stage, contents), strict=True)))
     return text
 
 

@@ -1,10 +1,9 @@
-"""Weights on the disk: Orbax checkpoints in a work directory, and the safetensors file of an export.
+"""Weights on the disk: the Orbax checkpoints in a work directory.
 
 The state is replicated, so one process writes it as plain NumPy arrays, and any number of devices can read it back.
 A checkpoint gets its name only when it is whole, and a record of its files' hashes shows whether it has stayed so.
 """
 
-import hashlib
 import json
 import logging
 import os
@@ -18,12 +17,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-import safetensors.numpy
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from data_pipeline.errors import InputError
 from jaxrot.training.devices import to_host
-from jaxrot.workdir import FORMAT_VERSION, Workdir
+from jaxrot.training.exports import read_export
+from jaxrot.workdir import FORMAT_VERSION, Workdir, file_hash
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +48,7 @@ def restore_variables(workdir: Workdir | Path | str, step: int | str | None = No
     """A model's variables as NumPy arrays, and their step. `step` is a number, "best", or None for the latest."""
     workdir = Workdir(workdir)
     if workdir.weights.exists():
-        variables, exported_step = _read_export(workdir.weights)
+        variables, exported_step = read_export(workdir)
         if step not in (None, exported_step):
             raise InputError(f"{workdir.path} is an export, which holds one set of weights. Leave --step out.")
         return variables, exported_step
@@ -63,16 +61,6 @@ def restore_variables(workdir: Workdir | Path | str, step: int | str | None = No
 def save_variables(workdir: Workdir | Path | str, variables: dict) -> None:
     """Writes weights that were not trained here as the checkpoint of step 0."""
     _write(Workdir(workdir), 0, 0, to_host(variables))
-
-
-def export_variables(workdir: Workdir | Path | str, variables: dict, step: int = 0) -> None:
-    """Writes weights.safetensors, with names such as "params/backbone/stem/conv/kernel"."""
-    path = Workdir(workdir).weights
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tensors = {name: np.asarray(value, order="C") for name, value in flatten_dict(variables, sep="/").items()}
-    partial = path.with_name(_PARTIAL)
-    partial.write_bytes(safetensors.numpy.save(tensors, {"format_version": str(FORMAT_VERSION), "step": str(step)}))
-    partial.replace(path)
 
 
 def latest_checkpoint(workdir: Workdir) -> Checkpoint | None:
@@ -152,7 +140,7 @@ def _write(workdir: Workdir, step: int, planned_steps: int, state: dict) -> None
             for part, tree in state.items():
                 if jax.tree.leaves(tree):
                     checkpointer.save(partial / part, tree)
-        files = {path.relative_to(partial).as_posix(): _hash(path) for path in partial.rglob("*") if path.is_file()}
+        files = {path.relative_to(partial).as_posix(): file_hash(path) for path in partial.rglob("*") if path.is_file()}
         record = {"format_version": FORMAT_VERSION, "step": step, "planned_steps": planned_steps, "sha256": files}
         (partial / _RECORD).write_text(json.dumps(record, indent=1, sort_keys=True) + "\n")
         for name in (*files, _RECORD):
@@ -176,16 +164,11 @@ def _check_room(folder: Path, size: int) -> None:
             os.posix_fallocate(file.fileno(), 0, size)
 
 
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _verified(workdir: Workdir, step: int) -> Checkpoint:
     folder = workdir.checkpoints / str(step)
     try:
         record = json.loads((folder / _RECORD).read_bytes())
-        changed = [name for name, expected in record["sha256"].items() if _hash(folder / name) != expected]
+        changed = [name for name, expected in record["sha256"].items() if file_hash(folder / name) != expected]
         checkpoint = Checkpoint(folder, step, record["planned_steps"])
     except FileNotFoundError as error:
         raise InputError(f"The checkpoint {folder} is damaged: {error.filename} is missing.") from error
@@ -204,12 +187,3 @@ def _chosen_checkpoint(workdir: Workdir, step: int | str) -> Checkpoint:
     if chosen not in steps:
         raise InputError(f"{workdir.path} has no checkpoint of step {step}. Choose one of {steps}.")
     return _verified(workdir, chosen)
-
-
-def _read_export(path: Path) -> tuple[dict, int]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            variables = unflatten_dict({name: file.get_tensor(name) for name in file.keys()}, sep="/")  # noqa: SIM118
-            return {"batch_stats": {}, **variables}, int((file.metadata() or {}).get("step", 0))
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is damaged: {error}. Copy or export it again.") from error

@@ -1,6 +1,7 @@
 """Starts, resumes or extends the run in a work directory, for any model and any source of batches."""
 
 import logging
+import uuid
 from collections.abc import Callable, Iterator
 
 import jax
@@ -51,6 +52,8 @@ def fit(
     if hosts.is_first():
         workdir.write_config(config)
         workdir.write_trained_on(scenes)
+        if checkpoint is None or "id" not in workdir.read_run():
+            workdir.update_run(id=uuid.uuid4().hex)
     logger.info(
         "Training %s parameters for %d steps of %d tiles (%.1f epochs) at a rate of %.3g, on %d %s device(s).",
         f"{sum(value.size for value in jax.tree.leaves(state['params'])):,}",

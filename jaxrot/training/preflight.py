@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.models.weights.backbone import check_backbone_weights
+from jaxrot.outputs import Origin, Outputs
 from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
@@ -62,12 +63,15 @@ def _check_workdir(workdir: Workdir, data: Path) -> None:
             f"{workdir.path} is an export, which cannot resume. "
             f"To fine-tune it, give another --workdir and --config.train.init_from={workdir.path}."
         )
-    written = (workdir.config, workdir.checkpoints, workdir.log, workdir.validation, workdir.metrics, workdir.report)
-    if any(path.exists() for path in written):
+    if workdir.present():
         try:
             workdir.read_config()
         except InputError as error:
             raise InputError(f"Training would overwrite files in {workdir.path}. {error}") from error
+    # The run ends with an evaluation, which must not be what finds this out.
+    Outputs(workdir.path, Origin("evaluate", workdir.path)).check(
+        [workdir.metrics.name, workdir.report.name], "--workdir"
+    )
 
 
 def _check_source(source: Workdir) -> None:

@@ -160,7 +160,7 @@ def test_a_work_directory_inside_the_dataset_is_refused(refusal, data):
     assert "inside the dataset" in refusal(f"--workdir={data / 'run'}")
 
 
-@pytest.mark.parametrize("name", ["config.json", "metrics.json", "weights.safetensors"])
+@pytest.mark.parametrize("name", ["config.json", "metrics.json", "run.json", "trained_on.json", "weights.safetensors"])
 def test_a_folder_with_other_work_in_it_is_not_written_over(refusal, tmp_path, name):
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / name).write_text("{}")

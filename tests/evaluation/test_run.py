@@ -18,6 +18,7 @@ from jaxrot.evaluation.plots import Series, histogram, line_chart
 from jaxrot.evaluation.report import fold_matrix
 from jaxrot.evaluation.run import evaluate_split
 from jaxrot.evaluation.score import score_files
+from jaxrot.outputs import Origin, Outputs
 from tests.inference.planted import corners, make_detector, plant
 
 CLASSES = ("<script>x</script>", "plane")
@@ -40,6 +41,7 @@ def root(tmp_path_factory):
 
 def evaluate(root, out, split="val", trained_on=frozenset({"other"}), log=(), **keys):
     detector = make_detector(data__classes=CLASSES, **keys)
+    out = out and Outputs(out, Origin("evaluate", root))
     return evaluate_split(
         detector, open_dataset(root, [split], CLASSES), split, out=out, trained_on=trained_on, log=log
     )
@@ -92,8 +94,7 @@ def test_a_split_without_labels_gives_the_servers_zip(root, tmp_path, task, fiel
     assert evaluate(root, tmp_path, "test", **keys) is None
     with zipfile.ZipFile(tmp_path / f"Task{task}_test.zip") as archive:
         files = {name: archive.read(name).decode().splitlines() for name in archive.namelist()}
-    assert files.pop(f"Task{task}_plane.txt") == []
-    ((name, (line,)),) = files.items()
+    ((name, (line,)),) = files.items()  # The server forbids the empty file that `plane` would have.
     assert "/" not in name and line.split()[0] == "P0006" and len(line.split()) == fields
     assert not (tmp_path / "metrics.json").exists()
 

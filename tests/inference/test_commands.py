@@ -1,8 +1,11 @@
 """The commands that open a trained model, on a work directory whose network is the stand-in."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,7 @@ from jaxrot.cli import main
 from jaxrot.training.checkpoints import save_variables
 from jaxrot.workdir import Workdir
 from tests.inference.planted import VARIABLES, Measurer, assert_found, corners, make_config, plant
+from tests.inference.predicting import visible
 
 RUN = "runs/rebidet_sa3_eas-demo"
 IMAGE = "data/demo/val/images/0.png"
@@ -101,3 +105,115 @@ def test_an_unreadable_image_gives_status_2_after_the_others_are_done(capsys):
     assert main(["predict", f"--workdir={RUN}", "--out=out", "empty.png", IMAGE]) == 2
     assert "empty.png" in capsys.readouterr().err
     assert Path("out/0.png").exists()
+
+
+OTHER = "runs/other"
+SCORE = "score --labels=data/demo/val/labelTxt --detections="
+WRITERS = {
+    "evaluate": f"evaluate --workdir={RUN}",
+    "evaluate another model": f"evaluate --workdir={OTHER}",
+    "score": f"{SCORE}found",
+    "score other detections": f"{SCORE}others",
+    "inspect": "inspect --data=data/demo",
+    "inspect other data": "inspect --data=data/other",
+}
+
+
+def run(command):
+    return main(command.split())
+
+
+@pytest.fixture
+def rivals():
+    """A second model, dataset and set of detections."""
+    Workdir(OTHER).write_config(make_config(data__name="demo"))
+    save_variables(OTHER, {"params": {"score": np.float32(0.8)}})
+    shutil.copytree("data/demo", "data/other")
+    for folder in ("found", "others"):
+        Path(folder).mkdir()
+        Path(folder, "Task1_ship.txt").write_text("0 0.9 0 0 10 0 10 10 0 10\n")
+
+
+@pytest.mark.parametrize("first", ["evaluate", "score", "inspect"])
+def test_a_report_is_replaced_only_by_its_own_command_for_the_same_input(rivals, first, capsys):
+    assert run(f"{WRITERS[first]} --out=out") == 0
+    before = visible(Path("out"))
+    for name, command in WRITERS.items():
+        assert run(f"{command} --out=out") == (0 if name == first else 2)
+        assert visible(Path("out")) == before
+    assert f"report.html: `{first}` wrote it for" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *((WRITERS["evaluate"], name) for name in ("report.html", "metrics.json", "detections-val/Task1_ship.txt")),
+        *((WRITERS["score"], name) for name in ("report.html", "metrics.json")),
+        *((WRITERS["inspect"], name) for name in ("report.html", "dataset.json")),
+        *((f"export --workdir={RUN}", name) for name in ("weights.safetensors", "config.json", "trained_on.json")),
+    ],
+)
+def test_a_users_file_stops_the_command(rivals, command, name, capsys):
+    Path("out", name).parent.mkdir(parents=True)
+    Path("out", name).write_text("{}")
+    assert run(f"{command} --out=out") == 2
+    assert name in capsys.readouterr().err and visible(Path("out")) == {name: b"{}"}
+
+
+@pytest.mark.parametrize("name", ["evaluate", "score", "inspect"])
+def test_a_report_with_no_record_is_renewed_and_kept(rivals, name):
+    assert run(f"{WRITERS[name]} --out=out") == 0
+    shutil.rmtree("out/.jaxrot")
+    before = visible(Path("out"))
+    Path("data/demo/val/labelTxt/0.txt").write_text("")
+    assert run(f"{WRITERS[name]} --out=out") == 0
+    kept = visible(Path("out/replaced"))
+    assert (
+        len(kept) == 2
+        and kept.items() <= before.items()
+        and kept["report.html"] != Path("out/report.html").read_bytes()
+    )
+
+
+@pytest.mark.parametrize("name", ["evaluate another model", "score", "inspect"])
+def test_a_work_directory_takes_no_report_but_its_models(rivals, name, capsys):
+    assert run(f"{WRITERS[name]} --out={RUN}") == 2
+    assert "holds a model" in capsys.readouterr().err and not Workdir(RUN).report.exists()
+
+
+def test_a_model_is_the_same_when_moved_or_exported():
+    assert run(f"predict --workdir={RUN} --out=out {IMAGE}") == run(f"evaluate --workdir={RUN}") == 0
+    assert run(f"export --workdir={RUN} --out=small") == 0
+    shutil.move(RUN, "moved")
+    assert run("evaluate --workdir=moved") == 0
+    for workdir in ("moved", "small"):
+        assert run(f"predict --workdir={workdir} --out=out {IMAGE}") == 0
+
+
+@pytest.mark.parametrize("run_id", ["", "abc"])
+def test_an_export_is_replaced_by_its_own_run_alone(run_id, capsys):
+    Workdir(RUN).update_run(id=run_id)
+    assert run(f"export --workdir={RUN} --out=small") == 0
+    assert run(f"export --workdir={RUN} --out=small --config.predict.nms=0.3") == 0
+    before = visible(Path("small"))
+
+    shutil.rmtree(Workdir(RUN).checkpoints)
+    save_variables(RUN, {"params": {"score": np.float32(0.8)}})
+    Workdir(RUN).update_run(id=run_id and "trained anew")
+    assert run(f"export --workdir={RUN} --out=small") == 2
+    assert "not from an export of this model" in capsys.readouterr().err and visible(Path("small")) == before
+
+    Workdir(RUN).update_run(id=run_id)  # The same run has gone on, which only its id can show.
+    assert run(f"export --workdir={RUN} --out=small") == (0 if run_id else 2)
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_costs_no_file(rivals, unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, Path(__file__).parents[2] / "run.py", *WRITERS["inspect"].split(), "--out=seen"]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    for words in (command, [*command[:2], *WRITERS["score"].split(), "--out=scored"]):
+        assert subprocess.run(words, stdout=writer, stderr=writer, env=environment, timeout=300).returncode == 0
+    os.close(writer)
+    assert json.loads(Path("scored/metrics.json").read_bytes())["objects"] == 6 and Path("seen/report.html").exists()

@@ -13,30 +13,12 @@ from PIL import Image
 from data_pipeline.errors import InputError
 from data_pipeline.images import Georeference
 from jaxrot.evaluation.score import score_files
-from jaxrot.inference.files import find_images, predict_files
+from jaxrot.inference.finding import find_images
 from jaxrot.inference.geojson import write_geojson
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions
-from tests.inference.planted import corners, make_detector, plant
-
-BOXES = [(30, 40, 36, 14, 0.5), (126, 60, 38, 12, -0.2), (250, 170, 30, 14, -1.0)]
-SCENE = plant(290, 200, BOXES, [0, 1, 0])
-
-
-def predict(out, *inputs, formats=(), **keys):
-    predict_files(make_detector(**keys), find_images(inputs, out), out, formats)
-
-
-def save(path, pixels=SCENE):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).save(path)
-    return path
-
-
-def save_geotiff(path, transform, crs):
-    with rasterio.open(path, "w", "GTiff", 290, 200, 3, crs, transform, "uint8") as file:
-        file.write(SCENE.transpose(2, 0, 1))
-    return path
+from tests.inference.planted import corners, plant
+from tests.inference.predicting import BOXES, SCENE, predict, save, save_geotiff, visible
 
 
 def features(path):
@@ -60,7 +42,7 @@ def test_planted_objects_land_within_a_pixel_on_a_rotated_utm_grid(tmp_path):
     cos, sin = 0.5 * math.cos(0.47), 0.5 * math.sin(0.47)
     grid = Affine(cos, sin, 412_345, sin, -cos, 5_654_321)
     predict(tmp_path / "out", save_geotiff(tmp_path / "port.tif", grid, "EPSG:32633"))
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+    assert set(visible(tmp_path / "out")) == {
         "port.geojson",
         "port.png",
         "Task1_ship.txt",
@@ -118,7 +100,7 @@ def test_a_plain_image_is_never_given_a_place(tmp_path):
     predict(tmp_path / "default", save(tmp_path / "a.png"))
     assert not list((tmp_path / "default").glob("*.geojson"))
     predict(tmp_path / "asked", tmp_path / "a.png", formats=["geojson"])
-    assert [path.name for path in (tmp_path / "asked").iterdir()] == ["a.geojson"]
+    assert list(visible(tmp_path / "asked")) == ["a.geojson"]
     assert [feature["geometry"] for feature in features(tmp_path / "asked/a.geojson")] == [None] * 3
 
 
@@ -147,7 +129,7 @@ def test_equal_stems_keep_their_own_results(tmp_path):
     predict(tmp_path / "x/out", tmp_path / "x", tmp_path / "y", paths[0])
     assert len({path.name.lower() for path in (tmp_path / "x/out").glob("*.png")}) == 5
     assert len({line.split()[0] for line in (tmp_path / "x/out/Task1_plane.txt").read_text().splitlines()}) == 5
-    assert len(find_images([tmp_path / "x"], tmp_path / "x/out")) == 4  # not its own pictures, the second time
+    assert len(find_images([tmp_path / "x"], tmp_path / "x/out").images) == 4  # not its own pictures, the second time
 
 
 def test_a_second_run_replaces_its_own_images_results_and_keeps_the_others(tmp_path):
@@ -170,7 +152,7 @@ def test_awkward_names_stay_inside_and_come_back_through_score(tmp_path, classes
     out, stem = tmp_path / "one/two/out", "quai n°2 <b>.v1 %20"
     save(tmp_path / f"in/{stem}.png")
     predict(out, tmp_path / "in", formats=["dota", "png", "geojson"], data__classes=classes)
-    written = {path for path in tmp_path.rglob("*") if path.is_file()} - {tmp_path / f"in/{stem}.png"}
+    written = {tmp_path / name for name in visible(tmp_path)} - {tmp_path / f"in/{stem}.png"}
     assert len(written) == 4 and {path.parent for path in written} == {out}
     assert {feature["properties"]["class"] for feature in features(next(out.glob("*.geojson")))} == set(classes)
 

@@ -160,3 +160,26 @@ def test_a_terminal_that_lacks_a_rows_letters_still_gets_the_table(sweep, monkey
     monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     assert sweep().status == 0
     assert rb"+ SA\xb3" in terminal.buffer.getvalue()
+
+
+@pytest.mark.parametrize("name", ["table.md", "runs.csv", "report.html"])
+def test_a_users_file_stops_the_sweep_before_the_first_run(sweep, name):
+    sweep.root.mkdir()
+    (sweep.root / name).write_text("mine")
+    done = sweep()
+    assert (done.status, done.trained) == (2, []) and name in done.err
+    assert (sweep.root / name).read_text() == "mine"
+
+
+def test_another_sweeps_tables_are_not_replaced(sweep, tmp_path):
+    table = sweep("--seeds=0").out
+    other = shutil.copy(tmp_path / "mine.py", tmp_path / "other.py")
+    assert "`sweep` wrote it for" in sweep("--seeds=1", f"--config={other}").err
+    assert (sweep.root / "table.md").read_text(encoding="utf-8") == table
+
+
+def test_tables_with_no_record_are_renewed_and_kept(sweep):
+    table = sweep("--seeds=0").out
+    shutil.rmtree(sweep.root / ".jaxrot")
+    assert sweep("--seeds=0,1").trained == [(2, 1), (3, 1)]
+    assert (sweep.root / "replaced/table.md").read_text(encoding="utf-8") == table

@@ -134,7 +134,7 @@ def _cause(mishap, workdir):
     if mishap == "SIGKILL":
         os.kill(os.getpid(), signal.SIGKILL)
     elif mishap == "SIGKILL-in-save":  # When Orbax has written its files, and the checkpoint has no name yet.
-        checkpoints._hash = lambda path: os.kill(os.getpid(), signal.SIGKILL)
+        checkpoints.file_hash = lambda path: os.kill(os.getpid(), signal.SIGKILL)
     elif mishap == "full-disk":  # From now on the system refuses any write past a file's first 8 kB.
         resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
     else:

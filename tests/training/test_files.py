@@ -6,11 +6,17 @@ import shutil
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
+from flax.traverse_util import flatten_dict
+from hypothesis import given
+from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
 from jaxrot.config.checks import differences
 from jaxrot.config.schema import default_config
-from jaxrot.training.checkpoints import export_variables, restore_variables, save_variables
+from jaxrot.training.checkpoints import restore_variables, save_variables
+from jaxrot.training.exports import export_variables
+from jaxrot.workdir import Workdir
 from tests.training import stand_in
 
 
@@ -74,6 +80,31 @@ def test_a_damaged_export_is_named(workdir):
     assert restore_variables(workdir)[1] == 5
     workdir.weights.write_bytes(workdir.weights.read_bytes()[:-1])
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
+        restore_variables(workdir)
+
+
+@given(st.floats(0, 1, exclude_max=True), st.integers(0, 7))
+def test_any_flipped_bit_in_an_exports_weights_is_noticed(tmp_path_factory, place, bit):
+    workdir = Workdir(tmp_path_factory.mktemp("export"))
+    export_variables(workdir, stand_in.initial_variables())
+    content = bytearray(workdir.weights.read_bytes())
+    start = 8 + int.from_bytes(content[:8], "little")
+    content[start + int(place * (len(content) - start))] ^= 1 << bit
+    workdir.weights.write_bytes(content)
+    with pytest.raises(InputError, match="is damaged"):
+        restore_variables(workdir)
+
+
+@pytest.mark.parametrize("fill", [b"\0", b"\xff"])
+def test_an_export_without_a_hash_loads_unless_it_is_plainly_damaged(workdir, fill):
+    tensors = flatten_dict(stand_in.initial_variables(), sep="/")
+    tensors["params/hidden/kernel"][:4] = 0  # dead channels
+    content = safetensors.numpy.save(tensors, {"format_version": "1", "step": "5"})
+    workdir.path.mkdir()
+    workdir.weights.write_bytes(content)
+    assert restore_variables(workdir)[1] == 5
+    workdir.weights.write_bytes(content[: len(content) // 2].ljust(len(content), fill))
+    with pytest.raises(InputError, match="is damaged"):
         restore_variables(workdir)
 
 

@@ -10,7 +10,7 @@ from flax.traverse_util import flatten_dict
 from data_pipeline.errors import InputError
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
-from jaxrot.training.checkpoints import export_variables
+from jaxrot.training.exports import export_variables
 from jaxrot.training.finetune import inherit, load_trained
 from jaxrot.workdir import Workdir
 

@@ -1,0 +1,90 @@
+"""The images that `predict` is given or finds in folders, and the files there that it passes over."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from data_pipeline.errors import InputError
+from data_pipeline.images import IMAGE_SUFFIXES
+from jaxrot.outputs.folder import read_record
+
+# What is read with an image, by what follows its name or its stem.
+_SIDECARS = (".aux.xml", ".aux", ".ovr", ".msk", ".msk.ovr", ".wld", ".prj", ".tab")
+
+
+class Inputs(NamedTuple):
+    """The images to predict, each once, and what lay beside them."""
+
+    images: list[Path]
+    passed_over: dict[str, list[Path]]  # by the reason
+
+    def warnings(self) -> list[str]:
+        """Names everything that was passed over."""
+        messages = []
+        for reason, paths in self.passed_over.items():
+            folders = defaultdict(list)
+            for path in paths:
+                folders[path.parent].append(path.name)
+            lines = [f"  in {folder}: {', '.join(names)}" for folder, names in folders.items()]
+            messages.append("\n".join([f"Passed over as {reason}:", *lines]))
+        return messages
+
+
+def find_images(inputs: Sequence[Path], out: Path) -> Inputs:
+    """The images that `inputs` name or hold at any depth. Links are followed, and `out` is not searched."""
+    out = out.resolve()
+    images: dict[tuple[str, str], Path] = {}
+    passed_over = defaultdict(list)
+    for given in inputs:
+        if not given.exists():
+            raise InputError(f"{given} does not exist. Give an image or a folder of images.")
+        found = list(_walk(given, given.resolve(), out, set())) if given.is_dir() else [(given, "")]
+        if all(reason for _, reason in found):
+            raise InputError(f"{given} holds no image. The suffixes read are {', '.join(sorted(IMAGE_SUFFIXES))}.")
+        for path, reason in found:
+            real = os.path.realpath(path)
+            if reason:
+                passed_over[reason].append(path)
+            elif out in (path.parent.resolve(), Path(real).parent):
+                raise InputError(
+                    f"--out is the folder that holds {path}, so results could overwrite images or their labels. "
+                    "Give --out a folder of its own."
+                )
+            else:
+                images.setdefault((real, path.name), path)
+    return Inputs(list(images.values()), dict(passed_over))
+
+
+def _walk(folder: Path, root: Path, out: Path, visited: set[Path]) -> Iterator[tuple[Path, str]]:
+    """Each file below a folder, and each folder that is not entered, with the reason if it is passed over."""
+    visited.add(folder.resolve())
+    paths = sorted(folder.iterdir())
+    written = read_record(folder) if len(visited) > 1 or root == out else {}
+    sidecars = {name for path in paths if path.suffix.lower() in IMAGE_SUFFIXES for name in _sidecars(path)}
+    for path in paths:
+        if path.name.startswith(".") or path.name == "__MACOSX":
+            yield path, "hidden"
+        elif not path.is_dir():
+            if path.name in written:
+                yield path, "earlier results"
+            elif path.suffix.lower() in IMAGE_SUFFIXES and (path.is_file() or not path.exists()):
+                yield path, ""  # A broken link fails as an unreadable image does.
+            elif path.name.lower() not in sidecars:
+                yield path, "not images of a known kind" if path.exists() else "broken links"
+        elif (real := path.resolve()) == out:
+            continue
+        elif real in visited or root.is_relative_to(real):
+            yield path, "loops, or second ways to a folder"
+        elif not os.access(path, os.R_OK | os.X_OK):
+            yield path, "folders that may not be read"
+        else:
+            yield from _walk(path, root, out, visited)
+
+
+def _sidecars(image: Path) -> list[str]:
+    """The lower-case names of the files that may hold an image's georeference, mask or overviews."""
+    stem, suffix = image.stem.lower(), image.suffix.lower()
+    world_files = [f"{stem}{suffix}w", f"{stem}{suffix[:2]}{suffix[-1]}w"]
+    return [*world_files, *(start + end for start in (stem, stem + suffix) for end in _SIDECARS)]
