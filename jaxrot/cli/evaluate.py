@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from data_pipeline.dataset import open_dataset
+    from jaxrot.config.labels import label_options
     from jaxrot.inference.loading import load_for, read_config
     from jaxrot.outputs import Outputs
     from jaxrot.workdir import Workdir
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     if out.resolve() != workdir.path.resolve():
         trained.check_not_a_model(out)
     options.connect_hosts(args)
-    dataset = open_dataset(data, [split], config.data.classes)
+    dataset = open_dataset(data, [split], config.data.classes, label_options(config), workdir.trained_on())
 
     from jaxrot.evaluation.run import evaluate_split
 

@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from data_pipeline.dataset import survey_dataset
+    from data_pipeline.dataset import LabelOptions, survey_dataset
+    from jaxrot.config.labels import label_options
     from jaxrot.config.loading import load_config
     from jaxrot.evaluation.inspection import Inspection, format_summary
     from jaxrot.evaluation.inspection_page import INSPECTION_FILES, inspection_files
@@ -35,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
         args.data,
         classes=config.data.classes if config else (),
         expected=(*config.data.train_splits, config.data.eval_split) if config else (),
+        options=label_options(config) if config else LabelOptions(),
     )
     if config:
         from jaxrot.training.resolve import resolve_config

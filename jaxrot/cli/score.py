@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detections", type=Path, required=True, metavar="DIR", help="Task1_CLASS.txt or Task2_CLASS.txt files"
     )
-    parser.add_argument("--protocol", choices=list(PROTOCOLS), default="dota-v1.0", help="(default: %(default)s)")
+    parser.add_argument("--protocol", choices=list(PROTOCOLS), help="(default: as the labels imply, else dota-v1.0)")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where metrics.json and report.html go")
 
 

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from data_pipeline.dataset import Dataset, Scene, fingerprint
 from data_pipeline.errors import InputError
+from data_pipeline.labels.dota import dota_spelling
 from data_pipeline.labels.objects import NO_OBJECTS
 from jaxrot.config.tiles import radiometry
 from jaxrot.evaluation.matching import match
@@ -117,7 +118,8 @@ def _write(
 
 
 def _write_submission(out: Outputs, detector: Detector, split: str, found: dict[str, Predictions]) -> None:
-    archive, texts = _archive(split, detector.horizontal), result_texts(found, detector.classes, detector.horizontal)
+    archive = _archive(split, detector.horizontal)
+    texts = result_texts(found, list(map(dota_spelling, detector.classes)), detector.horizontal)
     _write(out, detector, split, found, {archive: submission(texts)})
     logger.info("The split %s has no labels. Its detections, for DOTA's server, are in %s", split, out.folder / archive)
     if empty := [name for name, text in zip(detector.classes, texts.values(), strict=True) if not text]:

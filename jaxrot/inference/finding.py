@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
+from data_pipeline.sidecars import sidecars
 from jaxrot.outputs.folder import read_record
-
-# What is read with an image, by what follows its name or its stem.
-_SIDECARS = (".aux.xml", ".aux", ".ovr", ".msk", ".msk.ovr", ".wld", ".prj", ".tab")
 
 
 class Inputs(NamedTuple):
@@ -62,16 +60,16 @@ def _walk(folder: Path, root: Path, out: Path, visited: set[Path]) -> Iterator[t
     visited.add(folder.resolve())
     paths = sorted(folder.iterdir())
     written = read_record(folder) if len(visited) > 1 or root == out else {}
-    sidecars = {name for path in paths if path.suffix.lower() in IMAGE_SUFFIXES for name in _sidecars(path)}
+    read_with_images = _sidecars(paths)
     for path in paths:
         if path.name.startswith(".") or path.name == "__MACOSX":
             yield path, "hidden"
         elif not path.is_dir():
             if path.name in written:
                 yield path, "earlier results"
-            elif path.suffix.lower() in IMAGE_SUFFIXES and (path.is_file() or not path.exists()):
+            elif _is_image(path) and (path.is_file() or not path.exists()):
                 yield path, ""  # A broken link fails as an unreadable image does.
-            elif path.name.lower() not in sidecars:
+            elif path not in read_with_images:
                 yield path, "not images of a known kind" if path.exists() else "broken links"
         elif (real := path.resolve()) == out:
             continue
@@ -83,8 +81,12 @@ def _walk(folder: Path, root: Path, out: Path, visited: set[Path]) -> Iterator[t
             yield from _walk(path, root, out, visited)
 
 
-def _sidecars(image: Path) -> list[str]:
-    """The lower-case names of the files that may hold an image's georeference, mask or overviews."""
-    stem, suffix = image.stem.lower(), image.suffix.lower()
-    world_files = [f"{stem}{suffix}w", f"{stem}{suffix[:2]}{suffix[-1]}w"]
-    return [*world_files, *(start + end for start in (stem, stem + suffix) for end in _SIDECARS)]
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _sidecars(paths: Sequence[Path]) -> set[Path]:
+    """Those of a folder's files that are read with its images. The disk is asked only where one begins alike."""
+    starts = {path.name.partition(".")[0] for path in paths if not _is_image(path)}
+    images = [path for path in paths if _is_image(path) and path.name.partition(".")[0] in starts]
+    return {path for image in images for path in sidecars(image).values()}

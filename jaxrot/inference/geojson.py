@@ -30,8 +30,7 @@ def to_lonlat(points: np.ndarray, georeference: Georeference) -> np.ndarray:
     """Pixel positions [..., 2] -> (longitude, latitude) [..., 2] in degrees."""
     from rasterio import warp
 
-    matrix = np.reshape(georeference.transform[:6], (2, 3))
-    x, y = (points.reshape(-1, 2) @ matrix[:, :2].T + matrix[:, 2]).T
+    x, y = georeference.to_crs(points.reshape(-1, 2)).T
     try:
         lonlat = np.column_stack(warp.transform(georeference.crs, "EPSG:4326", x, y))
     except Exception as error:  # GDAL's errors share no public base class.

@@ -33,6 +33,7 @@ ADJUSTABLE = (
     "data.bands",
     "data.stretch",
     "data.protocol",
+    "data.min_label_score",
 )
 
 

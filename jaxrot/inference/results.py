@@ -3,10 +3,10 @@
 Any process stages an image's results. The first commits them, so the folder never holds part of an image.
 """
 
+import hashlib
 import itertools
 import json
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from data_pipeline.images import ANY_VALUES, open_image
+from data_pipeline.images import read_georeference, source_files
 from jaxrot.inference.dota_files import lines_by_image
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.outputs import Outputs
@@ -31,7 +31,7 @@ _COMMIT_SHARE = 0.01  # of the time. A commit rewrites the Task files, so it get
 def stage_results(staging: Path, index: int, image: Path, lines: dict[str, str]) -> None:
     """Completes an image's results with its `lines` in each Task file. Its other files are `staging`/INDEX.FORMAT."""
     partial = staging / f"{index}.partial"
-    partial.write_text(json.dumps({"sha256": file_hash(image), "lines": lines}))
+    partial.write_text(json.dumps({"sha256": _image_hash(image), "lines": lines}))
     partial.replace(staging / f"{index}.ready")
 
 
@@ -159,8 +159,9 @@ class Results:
         for image in self._images:
             file = from_file_name(image.name)
             name = places.get((self._outputs.relative(image), file))
-            if name is None and file in moved_files and image.is_file() and os.access(image, os.R_OK):
-                name = moved.pop((file_hash(image), file), None)
+            if name is None and file in moved_files:
+                with suppress(InputError, OSError):  # It is reported when its turn comes.
+                    name = moved.pop((_image_hash(image), file), None)
             if name is not None:
                 earlier[image] = name
         return earlier
@@ -170,8 +171,13 @@ class Results:
         for image, name in zip(self._images, self.names, strict=True):
             yield from (_file(name, kind) for kind in IMAGE_FILES if kind in (formats or ["png"]))
             if not formats and self._outputs.objection(_file(name, "geojson")):
-                with suppress(InputError), open_image(image, ANY_VALUES) as opened:
-                    yield from [_file(name, "geojson")] if opened.georeference else []
+                with suppress(InputError):
+                    yield from [_file(name, "geojson")] if read_georeference(image) else []
+
+
+def _image_hash(image: Path) -> str:
+    """A hash of every file that an image is read from."""
+    return hashlib.sha256("".join(map(file_hash, source_files(image))).encode()).hexdigest()
 
 
 def _file(name: str, kind: str) -> str:

@@ -9,6 +9,7 @@ import jax
 from ml_collections import ConfigDict
 
 from data_pipeline.dataset import open_dataset
+from jaxrot.config.labels import label_options
 from jaxrot.losses import build_box_loss
 from jaxrot.sweep.plan import Run
 from jaxrot.sweep.records import check_record, data_digest, read_record, write_record
@@ -57,9 +58,10 @@ def _check(runs: Sequence[Run], data: Path) -> list[str]:
                 build_box_loss(**run.config.loss.to_dict()).check()
         section = run.config.data
         splits = tuple(dict.fromkeys((*section.train_splits, section.eval_split)))
-        if splits not in by_splits:
+        options = label_options(run.config)
+        if (splits, options) not in by_splits:
             ensure_data(run.config, data)
-            by_splits[splits] = data_digest(open_dataset(data, splits, section.classes))
-        digests.append(by_splits[splits])
+            by_splits[splits, options] = data_digest(open_dataset(data, splits, section.classes, options))
+        digests.append(by_splits[splits, options])
         check_record(run, digests[-1])
     return digests

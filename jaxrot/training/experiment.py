@@ -13,6 +13,7 @@ from data_pipeline import loader
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, fingerprint, open_dataset
 from data_pipeline.store import build_store
+from jaxrot.config.labels import label_options
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, init_variables, trainable_mask
@@ -105,21 +106,23 @@ def open_experiment(
     with ExitStack() as stack:
         with hosts.first_goes_first():
             ensure_data(config, data)
+            source = _source(config, workdir)
+            seen = source.trained_on() if source else set()
             splits = list(dict.fromkeys((*config.data.train_splits, config.data.eval_split)))
-            dataset = open_dataset(data, splits, config.data.classes)
+            dataset = open_dataset(data, splits, config.data.classes, label_options(config), seen)
             if hosts.is_first():
                 stack.enter_context(workdir.lock())
-            trained = _trained_config(config, workdir)
+            trained = source.read_config() if source else None
             config = prepare_backbone(config, trained)
         if config.train.init_from and trained is not None:
             config = finetune.inherit(config, trained, chosen)
-        config = resolve_config(config, dataset)
+        config = resolve_config(config, dataset, resumed=trained if source is workdir else None)
         check_same_run(workdir, config)
         yield Experiment(config, dataset, workdir)
 
 
-def _trained_config(config: ConfigDict, workdir: Workdir) -> ConfigDict | None:
-    """The config of the weights that the run goes on from. With a checkpoint of its own, it needs no other file."""
+def _source(config: ConfigDict, workdir: Workdir) -> Workdir | None:
+    """Where the weights are that the run goes on from. With a checkpoint of its own, it needs no other file."""
     if workdir.steps():
-        return workdir.read_config()
-    return Workdir(config.train.init_from).read_config() if config.train.init_from else None
+        return workdir
+    return Workdir(config.train.init_from) if config.train.init_from else None

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 _FREE_KEYS = (
     *("train.steps", "train.epochs", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("train.validate_every", "train.max_non_finite", "train.accumulate", "model.backbone.remat", "predict."),
+    "data.min_label_score",  # A cut that changes the labels shows in them.
 )
 
 

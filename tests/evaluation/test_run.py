@@ -99,6 +99,13 @@ def test_a_split_without_labels_gives_the_servers_zip(root, tmp_path, task, fiel
     assert not (tmp_path / "metrics.json").exists()
 
 
+def test_the_zip_spells_classes_as_dota_does(root, tmp_path):
+    out, detector = Outputs(tmp_path, Origin("evaluate", root)), make_detector(data__classes=("storage tank", "plane"))
+    evaluate_split(detector, open_dataset(root, ["test"], detector.classes), "test", out=out, trained_on=set())
+    with zipfile.ZipFile(tmp_path / "Task1_test.zip") as archive:
+        assert archive.namelist() == ["Task1_storage-tank.txt"]
+
+
 def test_a_horizontal_model_is_scored_as_task_2(root, tmp_path):
     metrics = evaluate(root, tmp_path, model__kind="retinanet", model__retinanet__task="horizontal")
     again = score_files(root / "val", tmp_path / "detections-val")

@@ -32,7 +32,7 @@ def test_links_are_followed_once_and_never_round_a_loop(tmp_path):
 
 def test_every_file_is_an_image_or_its_sidecar_or_is_named(tmp_path):
     others = [".hidden.png", "a.txt", "b.gif", "lone.pgw", *(f"notes/{k:02}.md" for k in range(30))]
-    touch(tmp_path, "a.png", "A.PGW", "a.png.aux.xml", "a.prj", "c.tif", "c.tif.ovr", "c.tfw", ".git/d.png", *others)
+    touch(tmp_path, "a.png", "a.PGW", "a.png.aux.xml", "a.prj", "c.tif", "c.tif.msk", "c.tfw", ".git/d.png", *others)
     os.mkfifo(tmp_path / "pipe.png")
     assert found(tmp_path) == [["a.png", "c.tif"], [".git", *others, "pipe.png"]]
 
