@@ -81,6 +81,7 @@ def _key(tiles: TileSet, radiometry: Radiometry) -> str:
     contents = dict(zip(scenes, map_in_threads(content_key, scenes, "Checking images"), strict=True))
     digest = hashlib.sha256(repr((_FORMAT, tiles.spec.tile, radiometry)).encode())
     for tile in tiles.tiles:
-        digest.update(repr((contents[tile.scene], tile.window, len(tile.labels))).encode())
+        scene = tile.scene
+        digest.update(repr((contents[scene], scene.width, scene.height, tile.window, len(tile.labels))).encode())
         digest.update(tile.quads.tobytes() + tile.labels.tobytes())
     return digest.hexdigest()[:32]

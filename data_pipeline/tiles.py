@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry, open_image
 from data_pipeline.polygons import Coverage
-from data_pipeline.scene import Scene
-from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window, plan_windows, read_content
+from data_pipeline.resolution import resample_scene
+from data_pipeline.scene import Scene, image_facts
+from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window, plan_windows, read_content, spans
 
 MIN_SHARE = 0.7  # of an object's area must lie in a window. It is then kept whole, not clipped.
 _MIN_FILLED = 0.6
@@ -21,7 +22,7 @@ _CAPACITY_STEP = 8  # so that a small change of labels does not change the compi
 class Tile:
     """One training example, without its pixels."""
 
-    scene: Scene
+    scene: Scene  # at the tile set's resolution
     window: Window
     quads: np.ndarray  # [N, 4, 2] float32, in input pixels
     labels: np.ndarray  # [N] int32
@@ -46,20 +47,28 @@ class TileSet:
     def describe(self, index: int) -> str:
         """Where a tile comes from, for messages."""
         scene, window = self.tiles[index].scene, self.tiles[index].window
-        return f"{scene.image} ({window.width} × {window.height} px at x={window.x}, y={window.y})"
+        facts = image_facts(scene.image) if self.spec.resolution else scene
+        steps = np.divide((facts.width, facts.height), (scene.width, scene.height))
+        (width, height), (x, y) = np.rint(steps * [(window.width, window.height), (window.x, window.y)]).astype(int)
+        return f"{scene.image} ({width} × {height} px at x={x}, y={y})"
 
 
 def windows_with_objects(scene: Scene, spec: TileSpec) -> Iterator[tuple[Window, np.ndarray]]:
-    """Each training window of a labelled scene, as MMRotate picks them, with the indices [N] of its objects."""
+    """Each training window of a resampled scene, as MMRotate picks them, with the indices [N] of its objects."""
     assert scene.objects is not None
     coverage = Coverage(scene.objects.quads)
-    windows = plan_windows(scene.width, scene.height, spec)
+    planned = plan_windows(scene.width, scene.height, spec)
+    windows = [window for window in planned if not window.min_span]
     filled = np.array([min(1, scene.width / each.width) * min(1, scene.height / each.height) for each in windows])
     # Of several scales, those that leave a small scene's tiles largely padding are skipped, unless all do.
     wanted = filled > _MIN_FILLED if filled.max() > _MIN_FILLED else filled > filled.max() - 0.01
     for window in itertools.compress(windows, wanted):
         shares = coverage.shares(window.x, window.y, window.width, window.height)
         yield window, np.flatnonzero(shares > 0 if spec.fit else shares >= MIN_SHARE)
+    for window in (window for window in planned if window.min_span):
+        kept = np.flatnonzero(coverage.shares(window.x, window.y, window.width, window.height) >= MIN_SHARE)
+        if window.serves(scene.objects.quads[kept]).any():
+            yield window, kept
 
 
 def plan_tiles(
@@ -70,13 +79,15 @@ def plan_tiles(
         raise InputError(f"data.empty_share is {empty_share}. Give a share from 0 to 1.")
     label_of = {name: label for label, name in enumerate(classes)}
     tiles = []
-    for scene in scenes:
+    for scene in (resample_scene(scene, spec) for scene in scenes):
         if scene.objects is None:
             raise InputError(f"{scene.image}: its split has no labels. Train on one that has (data.train_splits).")
         labels = np.array([label_of[name] for name in scene.objects.names], np.int32)
         for window, kept in windows_with_objects(scene, spec):
             quads = window.to_input(scene.objects.quads[kept]).astype(np.float32)
             tiles.append(Tile(scene, window, quads, labels[kept]))
+    room = max((len(tile.labels) for tile in tiles if not tile.window.min_span), default=0)
+    tiles = [_thin_out(tile, room) for tile in tiles]
     empty = [index for index, tile in enumerate(tiles) if len(tile.labels) == 0]
     if len(empty) == len(tiles):
         raise InputError(
@@ -87,10 +98,19 @@ def plan_tiles(
     return TileSet(tuple(tile for index, tile in enumerate(tiles) if index not in skipped), spec)
 
 
+def _thin_out(tile: Tile, room: int) -> Tile:
+    """A tile for long objects sees a whole town as specks. It keeps the `room` largest, or every step would slow."""
+    if len(tile.labels) <= room:
+        return tile
+    long = np.count_nonzero(tile.window.serves(tile.window.to_scene(tile.quads)))
+    kept = np.sort(np.argsort(-spans(tile.quads), kind="stable")[: max(room, long)])
+    return replace(tile, quads=tile.quads[kept], labels=tile.labels[kept])
+
+
 def cut_tiles(tiles: Sequence[Tile], radiometry: Radiometry) -> Iterator[np.ndarray]:
     """The content [h, w, 3] uint8 of each tile. Neighbouring tiles of one scene share its decoding."""
     for path, group in itertools.groupby(tiles, lambda tile: tile.scene.image):
         with open_image(path, radiometry) as image:
             for tile in group:
-                content = read_content(image, tile.window)
+                content = read_content(image, tile.window, (tile.scene.width, tile.scene.height))
                 yield np.array([[PAD_COLOUR]], np.uint8) if content is None else content

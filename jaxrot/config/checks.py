@@ -26,8 +26,8 @@ _NAME: Rule = (lambda value: isinstance(value, str)), "text (put a name made of 
 # Each rule holds for its keys' values, or for every item of those that are tuples.
 _RULES: list[tuple[Rule, str, str]] = [
     (((lambda seed: 0 <= seed < 2**32), f"from 0 to {2**32 - 1}"), "", "seed"),
-    (_POSITIVE, "data.", "scales object_size scale_range bands"),
-    (_NOT_NEGATIVE, "data.", "generated_scenes gap"),
+    (_POSITIVE, "data.", "scales long_scales object_size scale_range bands"),
+    (_NOT_NEGATIVE, "data.", "generated_scenes gap resolution"),
     (_SHARE, "data.", "empty_share oversample"),
     (_NAME, "data.", "train_splits classes"),
     (((lambda side: isinstance(side, int) and side > 0 and side % 32 == 0), "multiples of 32"), "data.", "tile"),

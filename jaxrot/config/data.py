@@ -17,7 +17,9 @@ def data_defaults() -> ConfigDict:
 
     c.tile = (1024, 1024)  # the network's input, height and width: multiples of 32; empty: from the data
     c.gap = 200  # overlap of neighbouring tiles, in input pixels
-    c.scales = (1.0,)  # input pixels per scene pixel; empty: the scale that gives `object_size`
+    c.scales = (1.0,)  # input pixels per scene pixel; empty: that of `object_size`, and coarser ones for long objects
+    c.long_scales = ()  # those of `scales` that serve only long objects; derived with the scale
+    c.resolution = placeholder(float)  # metres per scene pixel, to which georeferenced images are resampled; 0: never
     c.object_size = 16.0  # the median √area of an object in input pixels, when `scales` or a fitting `tile` is empty
     c.fit = False  # resize each image to fit one tile, and do not cut it
     c.scale_range = ()  # from the data when `fit` is on: the smallest and largest scale trained at

@@ -8,7 +8,8 @@ from data_pipeline.tiling import TileSpec
 
 def tile_spec(config: ConfigDict) -> TileSpec:
     """How scenes are cut and resized into network inputs."""
-    return TileSpec(tile=config.data.tile, gap=config.data.gap, scales=config.data.scales, fit=config.data.fit)
+    data = config.data
+    return TileSpec(data.tile, data.gap, data.scales, data.fit, data.long_scales, data.resolution or 0.0)
 
 
 def radiometry(config: ConfigDict) -> Radiometry:

@@ -77,7 +77,7 @@ class Detector:
         for tile, found in zip(tiles, fetch(outputs) if outputs else [], strict=False):  # the rest is padding
             found = found[np.flatnonzero((found.quads.min(1) < tile.extent[::-1]).all(1))]  # not wholly in the padding
             quads = tile.window.to_scene(tile.view.undo(found.quads, tile.extent))
-            tile.job.found[tile.view].append((tile.window, replace(found, quads=quads)))
+            tile.job.found[tile.view].append((tile.window, replace(found, quads=quads)[tile.window.serves(quads)]))
         for job in finished:
             yield job.error or self._finish(job)
 
@@ -89,4 +89,5 @@ class Detector:
             views.append(self._merge([found for _, found in parts], windows))
         found = average_views(views)
         found = found[found.scores > self.config.predict.score_threshold]
-        return replace(found, quads=box_corners(found.boxes), georeference=job.georeference, preview=job.preview)
+        quads = box_corners(found.boxes) * job.to_image  # rectangles on the ground, whatever the pixels' shape
+        return replace(found, quads=quads, georeference=job.georeference, preview=job.preview)

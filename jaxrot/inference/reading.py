@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import Georeference, open_image
+from data_pipeline.resolution import resampled_size
 from data_pipeline.tiling import TileSpec, Window, plan_windows, read_tile
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.inference.drawing import shrink
@@ -35,7 +36,8 @@ FIT_TOLERANCE = 1.05  # an image that is larger than any trained on by less than
 class Job:
     """One image on its way through the network."""
 
-    size: tuple[int, int] = (0, 0)  # width and height
+    size: tuple[int, int] = (0, 0)  # width and height at the model's ground resolution, in whose pixels the windows are
+    to_image: tuple[float, float] = (1.0, 1.0)  # the factors from those pixels to the image's own, along x and y
     georeference: Georeference | None = None
     preview: tuple[Image, np.ndarray] | None = None
     error: InputError | None = None
@@ -59,8 +61,7 @@ def prediction_windows(config: ConfigDict, width: int, height: int, spec: TileSp
     beyond that range: if it is then too large for the tile, it is cut.
     """
     if not spec.fit:
-        scales = dict.fromkeys(scale * zoom for scale in spec.scales for zoom in config.predict.zooms)
-        return plan_windows(width, height, replace(spec, scales=tuple(scales)))
+        return plan_windows(width, height, spec, config.predict.zooms)
     (fitted,) = plan_windows(width, height, spec)
     trained = float(np.clip(fitted.scale, *config.data.scale_range)) if config.data.scale_range else fitted.scale
     windows = []
@@ -103,8 +104,10 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview
         if image.unplaced:
             logger.warning("%s cannot be placed on a map: %s.", image.name, image.unplaced)
         job.georeference = image.georeference
-        job.size = image.width, image.height
-        upright = tile_spec(config)
+        upright, size = tile_spec(config), (image.width, image.height)
+        pixel_size = image.georeference.pixel_size(*size) if image.georeference and upright.resolution else None
+        job.size = resampled_size(image.name, size, pixel_size, upright)
+        job.to_image = image.width / job.size[0], image.height / job.size[1]
         # A view that exchanges x and y needs a tile that has the network's shape afterwards.
         on_its_side = replace(upright, tile=upright.tile[::-1])
         views_by_spec: dict[TileSpec, list[View]] = {}
@@ -114,7 +117,7 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview
 
         plan = [(spec, window) for spec in views_by_spec for window in prediction_windows(config, *job.size, spec)]
         for spec, window in tqdm(plan, "Windows", leave=False, delay=2, disable=None if progress else True):
-            tile = read_tile(image, window, spec)
+            tile = read_tile(image, window, spec, job.size)
             if tile is not None and not _is_blank(*tile):
                 yield from (Tile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
         if preview_side:  # Here, a small image is decoded only once, and a large one reuses this thread's memory.

@@ -6,12 +6,13 @@ import numpy as np
 import shapely
 
 from data_pipeline.dataset import Scene
-from data_pipeline.tiling import TileSpec, plan_windows
+from data_pipeline.tiling import TileSpec, plan_windows, spans
 
 LARGEST_TILE = 1024  # that is derived: the papers' own
 _SMALLEST_INPUT = 128  # four cells a side at the backbone's top
 _LARGEST_CROP = 256
 _LARGEST_SCALE = 4.0
+_THIN_MARGIN = 1.5  # over the thinnest side trained on, for a class's thinner half and for zooming out
 _FILL = 0.8  # the share of a tile's side that nearly all objects stay within
 
 
@@ -19,6 +20,18 @@ def scale_for(quads: np.ndarray, object_size: float, tile: int) -> float:
     """The scale at which the median of `quads` [N, 4, 2] has a √area of `object_size`, if 98% then fit in a tile."""
     scale = min(object_size / _median_size(quads), _FILL * tile / _span(quads), _LARGEST_SCALE)
     return float(f"{scale:.2g}")
+
+
+def keep_thin_classes(scenes: Sequence[Scene], scale: float, min_side: float) -> float:
+    """`scale`, or a larger one if most objects of some class would be thinner than `min_side` input pixels at it."""
+    labels = [scene.objects for scene in scenes if scene.objects]
+    names = np.concatenate([objects.names for objects in labels])
+    widths = own_sides(np.concatenate([objects.quads for objects in labels])).min(axis=1)
+    names, widths = names[widths >= 1], widths[widths >= 1]  # the others are slips, or do not show at any scale
+    thinnest = min((float(np.median(widths[names == name])) for name in np.unique(names)), default=np.inf)
+    if thinnest * scale >= min_side:
+        return scale
+    return float(f"{min(_THIN_MARGIN * min_side / thinnest, _LARGEST_SCALE):.2g}")
 
 
 def cutting_tile(quads: np.ndarray, gap: int) -> tuple[int, int]:
@@ -41,8 +54,10 @@ def crop_for(quads: np.ndarray, tile: tuple[int, int]) -> int:
 
 
 def input_scales(scene: Scene, spec: TileSpec) -> list[float]:
-    """The input pixels per scene pixel at which a scene is trained on."""
-    return [float(plan_windows(scene.width, scene.height, spec)[0].scale)] if spec.fit else list(spec.scales)
+    """The input pixels per scene pixel at which all of a scene is trained on."""
+    if spec.fit:
+        return [float(plan_windows(scene.width, scene.height, spec)[0].scale)]
+    return [scale for scale in spec.scales if not spec.min_span(scale)]
 
 
 def input_quads(scenes: Sequence[Scene], spec: TileSpec) -> np.ndarray:
@@ -61,7 +76,7 @@ def _median_size(quads: np.ndarray) -> float:
 
 
 def _span(quads: np.ndarray) -> float:
-    return max(float(np.quantile(np.ptp(quads, axis=1).max(axis=1), 0.98)), 1.0)
+    return max(float(np.quantile(spans(quads), 0.98)), 1.0)
 
 
 def _side(length: float, largest: int, rounding: np.ufunc = np.rint) -> int:

@@ -6,6 +6,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_pipeline import limits, tiling
 from data_pipeline.dataset import open_dataset
 from data_pipeline.errors import InputError
 from data_pipeline.images import open_image
@@ -26,6 +27,27 @@ def test_windows_follow_the_standard_rule(length, setting):
         (x, 0, size, size) for x in starts
     ]
     assert windows[0].scale == 1024 / size
+
+
+@given(st.integers(40, 500), st.integers(40, 500), st.floats(0.3, 2.5), st.booleans())
+def test_resampled_pixels_land_where_their_labels_do(width, height, scale, fit):
+    y, x = np.mgrid[:200, :240].astype(np.uint8)
+    image, spec = open_image(np.dstack([x, y, x])), TileSpec((64, 96), 16, (scale,), fit)
+    windows = plan_windows(width, height, spec)
+    for window in (windows[0], windows[len(windows) // 2], windows[-1]):
+        tile, (rows, columns) = read_tile(image, window, spec, (width, height))
+        sources = window.to_scene(np.stack(np.mgrid[:rows, :columns][::-1], -1) + 0.5) * (240 / width, 200 / height)
+        assert np.abs(tile[:rows, :columns, :2] + 0.5 - sources)[3:-3, 3:-3].max(initial=0) < 0.65
+
+
+def test_a_window_too_large_to_decode_at_once_is_read_in_strips(tmp_path, monkeypatch):
+    y, x = np.mgrid[:1000, :900] // 4
+    spec, window = TileSpec((32, 32)), tiling.Window(8, 10, 64, 64, 0.5)
+    with open_image(w.raster(tmp_path / "a.tif", np.stack([x, y, x]).astype(np.uint8))) as image:
+        expected, _ = read_tile(image, window, spec, (90, 80))
+        monkeypatch.setattr(tiling, "_STRIP_PIXELS", 30_000)
+        monkeypatch.setattr(limits, "PIXELS_AT_ONCE", 30_000)
+        np.testing.assert_allclose(read_tile(image, window, spec, (90, 80))[0].astype(int), expected, atol=1)
 
 
 @given(st.integers(60, 250), st.integers(60, 250), st.floats(0.3, 2.5), st.booleans())
