@@ -13,6 +13,7 @@ from data_pipeline.classes import infer_classes, spell_as
 from data_pipeline.copies import drop_copies
 from data_pipeline.errors import InputError
 from data_pipeline.holdout import hold_out
+from data_pipeline.labels.dota import DOTA_CLASSES
 from data_pipeline.labels.formats import GEOJSON_SUFFIXES, check_shared_layer
 from data_pipeline.labels.objects import ClassFinder, caseless
 from data_pipeline.layouts import UNSPLIT, Layout, find_layout
@@ -103,8 +104,8 @@ def survey_dataset(
         _check_shared_layers([scene for scenes in read.values() for scene in scenes], options.min_score, problems)
 
     inferred, protocol = infer_classes([scene for scenes in read.values() for scene in scenes], layout.dota_version)
-    if layout.other_versions:
-        logger.info("%s holds several versions of DOTA's labels. Those of %s are read.", root, protocol)
+    if inferred == DOTA_CLASSES.get(protocol) and (layout.other_versions or options.dota_version not in ("", protocol)):
+        logger.info("The labels that are read from %s are %s's.", root, protocol)
     classes = tuple(classes or dict.fromkeys(layout.yolo_names.values()) or inferred)
     if len(classes) > limits.CLASSES:
         raise InputError(

@@ -50,9 +50,7 @@ def _outline(scene: Scene, place: Georeference) -> np.ndarray:
     """[K, 2] in the scene's coordinate system."""
     corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
     shares = np.linspace(corners, np.roll(corners, -1, axis=0), _POINTS_PER_SIDE, endpoint=False, axis=1).reshape(-1, 2)
-    pixels = _MARGIN + shares * (np.array([scene.width, scene.height]) - 2 * _MARGIN)
-    matrix = np.reshape(place.transform[:6], (2, 3))
-    return pixels @ matrix[:, :2].T + matrix[:, 2]
+    return place.to_crs(_MARGIN + shares * (np.array([scene.width, scene.height]) - 2 * _MARGIN))
 
 
 def _to_degrees(outline: np.ndarray, place: Georeference) -> np.ndarray | None:

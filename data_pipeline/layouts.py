@@ -10,7 +10,16 @@ from data_pipeline.dota_versions import choose_version, folder_version
 from data_pipeline.errors import InputError
 from data_pipeline.labels.formats import GEOJSON_SUFFIXES
 from data_pipeline.labels.objects import caseless, read_list
-from data_pipeline.pairing import SPLIT_NAMES, SplitFiles, is_image, is_label, list_files, name_key, pair_files
+from data_pipeline.pairing import (
+    IMAGE_FORMATS,
+    SPLIT_NAMES,
+    SplitFiles,
+    is_image,
+    is_label,
+    list_files,
+    name_key,
+    pair_files,
+)
 from data_pipeline.yolo_layout import find_data_yaml, read_data_yaml
 
 UNSPLIT = "all"
@@ -92,7 +101,7 @@ def _find_images(files: Sequence[Path], labels: Sequence[Path], root: Path) -> l
     images = [path for path in files if is_image(path)]
     if not images:
         raise InputError(
-            f"{root}: found no images (PNG, JPEG, BMP, TIFF or JPEG 2000). Name the folder that holds the images "
+            f"{root}: found no images ({IMAGE_FORMATS}). Name the folder that holds the images "
             "and their labels, such as train/images and train/labelTxt; unpack any archives in it."
         )
     filed = [path for path in images if any(map(_IMAGE_FOLDER.fullmatch, _folders(path, root)))]

@@ -4,16 +4,17 @@ import filecmp
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from data_pipeline.images import IMAGE_SUFFIXES
+from data_pipeline.images import IMAGE_SUFFIXES, source_files
 from data_pipeline.labels.formats import GEOJSON_SUFFIXES, LABEL_SUFFIXES, is_dota_folder, is_stac, looks_like_labels
 from data_pipeline.labels.objects import caseless
 from data_pipeline.problems import Problems
 
+IMAGE_FORMATS = "PNG, JPEG, BMP, WebP, TIFF, JPEG 2000 or VRT"
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -73,6 +74,7 @@ def pair_files(images: Sequence[Path], labels: Sequence[Path], report_orphans: b
     for label in labels:
         by_name[name_key(label)].append(label)
     split = SplitFiles()
+    images = _without_mosaics(images, by_name.keys(), split.problems)
     for image in images:
         split.labels[image] = _choose(image, by_name.get(name_key(image), []), split.problems)
     firsts = {chosen: image for image, chosen in reversed(split.labels.items())}
@@ -95,9 +97,29 @@ def pair_files(images: Sequence[Path], labels: Sequence[Path], report_orphans: b
     if images and is_one_layer and not any(looks_like_labels(label) for label in firsts if label):
         split.labels = dict.fromkeys(images, orphans.pop())  # one layer drawn over all the rasters
     for orphan in orphans if report_orphans else ():
-        message = f"its image is missing. Add {orphan.stem} as PNG, JPEG, BMP, TIFF or JPEG 2000, or remove this file."
+        message = f"its image is missing. Add {orphan.stem} as {IMAGE_FORMATS}, or remove this file."
         split.problems.error("label file without an image", orphan, None, message)
     return split
+
+
+def _without_mosaics(images: Sequence[Path], labelled: Set[str], problems: Problems) -> list[Path]:
+    """A VRT and its sources show the same pixels. The VRT is kept if it alone has labels, and else its sources are."""
+    mosaics = [image for image in images if image.suffix.lower() == ".vrt"]
+    by_file = {image.resolve(): image for image in images} if mosaics else {}
+    passed_over = set()
+    for mosaic in mosaics:
+        try:
+            sources = [by_file[file.resolve()] for file in source_files(mosaic)[1:] if file.resolve() in by_file]
+        except InputError as error:
+            if name_key(mosaic) not in labelled and len(mosaics) < len(images):
+                problems.warning("unreadable mosaic", mosaic, None, f"it has no labels, and is passed over ({error})")
+                passed_over.add(mosaic)
+            continue
+        if name_key(mosaic) in labelled and labelled.isdisjoint(map(name_key, sources)):
+            passed_over.update(sources)
+        elif sources and (name_key(mosaic) not in labelled or name_key(mosaic) in map(name_key, sources)):
+            passed_over.add(mosaic)
+    return [image for image in images if image not in passed_over]
 
 
 def _choose(image: Path, candidates: list[Path], problems: Problems) -> Path | None:

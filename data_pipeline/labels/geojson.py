@@ -12,9 +12,9 @@ import rasterio
 from rasterio import warp
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
-from rasterio.errors import CRSError
 
 from data_pipeline import limits
+from data_pipeline.georeference import parse_crs
 from data_pipeline.labels.objects import SCORE_FIELDS, BadLabel, LabelFile, parse_score
 from data_pipeline.pictures import Image
 from data_pipeline.polygons import outline_to_quad
@@ -23,7 +23,6 @@ CLASS_PROPERTIES = ("class", "class_name", "label", "category", "type", "name") 
 _SINGLE_CLASS = "object"  # for a file whose features have no properties but these
 _PLAIN_PROPERTIES = {"id", "fid", "difficult", *SCORE_FIELDS}
 _DISTINCT_NAMES = 10  # so many features with a `name` each are individuals, and not classes
-_AUTHORITY = re.compile(r"(?:.*[:/])?(EPSG|ESRI|OGC)[:/](?:[\d.]*[:/])?(\w+)", re.IGNORECASE)
 _FEATURE = re.compile(r'"type"\s*:\s*"Feature"', re.IGNORECASE)
 
 
@@ -86,7 +85,7 @@ def _touching(layer: _Layer, pixels: np.ndarray, image: Image) -> np.ndarray:
 def _to_pixels(layer: _Layer, image: Image) -> np.ndarray:
     if image.georeference is None:
         raise BadLabel(f"{image.name} has no georeference to place these labels by. Save it as a GeoTIFF.")
-    transform, crs = image.georeference
+    crs = image.georeference.crs
     # A file without a `crs` member is in longitude and latitude, unless its numbers cannot be.
     source = layer.crs or (CRS.from_epsg(4326) if (np.abs(layer.points) <= (360, 90)).all() else crs)
     x, y = layer.points.T
@@ -96,8 +95,7 @@ def _to_pixels(layer: _Layer, image: Image) -> np.ndarray:
         except CPLE_BaseError as error:
             message = f"the polygons cannot be placed on {image.name} ({error}). Check the file's CRS."
             raise BadLabel(message) from None
-    a, b, c, d, e, f = (~transform)[:6]
-    return np.stack([a * x + b * y + c, d * x + e * y + f], axis=-1)
+    return image.georeference.to_pixels(np.column_stack([x, y]))
 
 
 @functools.lru_cache(maxsize=1)  # a shared file is asked for once per image
@@ -181,13 +179,12 @@ def _outer_rings(geometry: Any) -> list[np.ndarray]:
 
 
 def _parse_crs(member: Any) -> CRS | None:
-    """Only a code or WKT is accepted: given any text, GDAL would take it for a file or an address to fetch."""
+    """The CRS that a file's `crs` member names, if it has one."""
     if member is None:
         return None
     properties = _member(member, "properties")
     name = str(_member(properties, "name") or f"EPSG:{_member(properties, 'code')}" if properties else member).strip()
     try:
-        code = _AUTHORITY.fullmatch(name[:200])
-        return CRS.from_user_input(f"{code[1]}:{code[2]}".upper()) if code else CRS.from_wkt(name)
-    except (CRSError, ValueError):
+        return parse_crs(name)
+    except ValueError:
         raise BadLabel(f"the CRS {name[:80]!r} is not known. Name it by its code, as in EPSG:32633.") from None

@@ -6,10 +6,10 @@ from typing import Any
 
 from data_pipeline.checks import check_units
 from data_pipeline.classes import OWN_PROTOCOL, infer_classes, spell_as
-from data_pipeline.dota_versions import choose_version
+from data_pipeline.dota_versions import choose_version, folder_version
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import DOTA_CLASSES
-from data_pipeline.labels.formats import read_labels
+from data_pipeline.labels.formats import is_dota_folder, read_labels
 from data_pipeline.labels.objects import NO_OBJECTS, ClassFinder, Objects, caseless
 from data_pipeline.pairing import UPRIGHT_COPY, is_label, list_files
 from data_pipeline.problems import Problems
@@ -55,6 +55,7 @@ def list_names(names: list[str]) -> str:
 def _read_labels(folder: Path, dota_version: str) -> tuple[dict[str, Objects], str]:
     """Each scene's objects, with one spelling for each class, and the protocol that they imply."""
     inner = [path for path in sorted(folder.glob("*")) if path.is_dir() and path.name.lower().startswith("labeltxt")]
+    inner = [path for path in inner if is_dota_folder(path.name) or folder_version(path)]
     paths = [path for each in inner for path in list_files(each)] if inner else sorted(folder.glob("[!.]*"))
     paths = [path for path in paths if path.suffix.lower() in (".txt", ".xml") and is_label(path)]
     paths = [path for path in paths if not UPRIGHT_COPY.search(str(path.parent.relative_to(folder)))]

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio.shutil
 import shapely
 
 from data_pipeline.dataset import fingerprint, open_dataset, survey_dataset
@@ -147,6 +148,16 @@ def test_one_geojson_over_several_rasters(tmp_path):
     assert len(dataset.splits["train"][0].objects) == 3
     np.testing.assert_allclose(dataset.splits["val"][0].objects.quads, [w.corners(ONE[0][1])], atol=1e-4)
     assert [(problem.kind, problem.line) for problem in problems.found] == [("box off every image", 6)]
+
+
+@pytest.mark.parametrize(("label", "image"), [("a", "a.tif"), ("mosaic", "mosaic.vrt"), ("layer", "a.tif")])
+def test_of_a_vrt_and_its_source_the_labelled_one_is_read(tmp_path, label, image):
+    source = w.raster(tmp_path / "train/a.tif", w.noise(w.HEIGHT, w.WIDTH).transpose(2, 0, 1))
+    rasterio.shutil.copy(source, tmp_path / "train/mosaic.vrt", driver="VRT")
+    w.put(tmp_path / f"train/{label}.geojson", w.geojson(w.BOXES))
+    dataset, problems = survey_dataset(tmp_path)
+    assert [(scene.image.name, len(scene.objects)) for scene in dataset.splits["train"]] == [(image, 3)]
+    assert not problems.found
 
 
 def test_a_folder_without_splits_is_split_by_scene(tmp_path):

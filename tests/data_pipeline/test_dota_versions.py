@@ -61,7 +61,7 @@ def test_a_version_without_cranes_is_told_by_its_folder_in_training_and_scoring(
 
 
 def test_score_reads_the_version_of_its_protocol(tmp_path):
-    root = build(tmp_path / "dota", OFFICIAL)
+    root = build(tmp_path / "dota", OFFICIAL | {"labelTxt_old": 5})
     found = w.put(tmp_path / "found/Task1_ship.txt", "").parent
     assert [score_files(root / "val", found, each)["objects"] for each in (None, "dota-v1.5")] == [1, 2]
 
