@@ -2,15 +2,18 @@
 
 import hashlib
 import logging
+import math
 import shutil
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from data_pipeline.cache import cache_dir
+from data_pipeline.eviction import MANIFEST, build_lock, evict, hold
 from data_pipeline.images import Radiometry
 from data_pipeline.parallel import map_in_threads
 from data_pipeline.scene import Scene, content_key
@@ -19,13 +22,13 @@ from data_pipeline.tiling import TileSpec
 
 logger = logging.getLogger(__name__)
 
-_MANIFEST = "sizes.txt"
+_BYTES_PER_PIXEL = 2  # of a stored tile: rather more than photographs take
 _FORMAT = 4  # raise it when the same inputs would give other records
 
 
 @dataclass(frozen=True, eq=False)
 class TileStore(TileSet):
-    """A tile set whose pixels are on disk, with random access."""
+    """A tile set whose pixels are on disk, with random access. They stay in the cache while this object lives."""
 
     path: Path
     records: Any  # a TFDS data source of serialised examples
@@ -44,7 +47,7 @@ def build_store(
     path = cache_dir("tiles") / _key(tiles, radiometry)
     from data_pipeline.builder import open_records, write_records
 
-    lock = FileLock(path.with_suffix(".lock"))
+    lock = build_lock(path)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -56,24 +59,28 @@ def build_store(
             partial = path.with_suffix(".partial")
             for stale in (path, partial):  # damaged by a cache cleaner, or left by a process that was killed
                 shutil.rmtree(stale, ignore_errors=True)
+            evict(path.parent, needed=len(tiles) * math.prod(spec.tile) * _BYTES_PER_PIXEL)
             try:
                 write_records(tiles, radiometry, partial)
-                (partial / _MANIFEST).write_text(_list_sizes(partial))
+                (partial / MANIFEST).write_text(_list_sizes(partial))
                 partial.rename(path)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
+        store = TileStore(tiles.tiles, spec, path, open_records(tiles, radiometry, path))
+        weakref.finalize(store, hold(path).close)
     finally:
         lock.release()
-    return TileStore(tiles.tiles, spec, path, open_records(tiles, radiometry, path))
+    evict(path.parent)
+    return store
 
 
 def _list_sizes(folder: Path) -> str:
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _MANIFEST)
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
     return "".join(f"{path.stat().st_size} {path.relative_to(folder)}\n" for path in files)
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / _MANIFEST).exists() and (folder / _MANIFEST).read_text() == _list_sizes(folder)
+    return (folder / MANIFEST).exists() and (folder / MANIFEST).read_text() == _list_sizes(folder)
 
 
 def _key(tiles: TileSet, radiometry: Radiometry) -> str:

@@ -9,6 +9,7 @@ import pytest
 
 from data_pipeline import builder
 from data_pipeline.dataset import open_dataset
+from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry
 from data_pipeline.loader import batches
 from data_pipeline.memory import memory_batches
@@ -124,6 +125,35 @@ store.build_store(*arguments, images.Radiometry())
 def test_a_store_that_has_lost_a_file_is_made_again(root, builds):
     next(build(root).path.rglob("*.array_record*")).unlink()
     assert build(root).records[0] and len(builds) == 2
+
+
+def stores(root):
+    return {path for path in (root.parent / "cache/tiles").iterdir() if path.is_dir()}
+
+
+def test_the_longest_unused_stores_make_room(root, monkeypatch):
+    first, second, third = (build(root, bands=(band,)).path for band in (1, 2, 3))
+    abandoned = w.put(first.with_name("abandoned.partial") / "shard", "").parent
+    for time, store in enumerate((first, second, third)):
+        for path in store.rglob("*"):
+            os.utime(path, (time, time))
+    assert stores(root) == {first, second, third, abandoned}
+    size = sum(path.stat().st_size for path in first.rglob("*") if path.is_file())
+    monkeypatch.setenv("JAXROT_CACHE_GB", str(2.5 * size / 1e9))
+    assert build(root, bands=(1,)).path == first and stores(root) == {first, third}
+    monkeypatch.setenv("JAXROT_CACHE_GB", "plenty")
+    with pytest.raises(InputError, match="JAXROT_CACHE_GB"):
+        build(root)
+
+
+def test_a_store_is_kept_while_any_process_uses_it(root, monkeypatch):
+    monkeypatch.setenv("JAXROT_CACHE_GB", "0")
+    used = build(root, bands=(1,))
+    assert run(root, "store.build_store(*arguments, images.Radiometry())").returncode == 0
+    assert len(stores(root)) == 2 and used.records[0]
+    assert {build(root, bands=(2,)).path, used.path} == stores(root)
+    del used
+    assert {build(root, bands=(3,)).path} == stores(root)
 
 
 def test_memory_needs_no_tensorflow_and_the_loader_is_quiet_offline_and_exits(root):
