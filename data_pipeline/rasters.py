@@ -219,6 +219,13 @@ class Raster(Image):
                 f"{self.name}: the image has {self.width:,} × {self.height:,} pixels, and the limit for a scene is "
                 f"{limits.PIXELS_PER_SCENE:,}. Cut it into parts."
             )
+        size = f"({self.width}P x {self.height}L"
+        pages = sum(size in text for text in self._file.tags(ns="SUBDATASETS").values())
+        if pages > 1:
+            raise InputError(
+                f"{self.name}: the file has {pages} pages of one size, which may be bands or separate images. "
+                "Save it with them as bands, or save each as a file (`gdal_translate -sds`)."
+            )
         if self.dtype.startswith("complex"):
             raise InputError(f"{self.name}: the values are complex. Save their amplitude as a real-valued image.")
 

@@ -11,6 +11,7 @@ from data_pipeline.radiometry import Stretch
 PERCENTILES = (0.1, 99.9)
 REGIONS = 16  # along each side of an image
 _USUAL_REGIONS = 90  # percent: the usual range holds the extremes of so many regions
+_MARGIN = 0.3  # of the usual range's width, on each side
 _FILL_VALUES = (-32768, -32767, -9999, 32767, 65535)
 _HUGE = 1e30  # the fill values of floats are their type's ends
 _NEARLY_ALL = 0.95
@@ -27,7 +28,7 @@ def fit_stretch(images: Sequence[Samples], needed: np.ndarray | None = None) -> 
     """A stretch that covers nearly all of the images' values, and all the `needed` ones [3, M].
 
     Glint, a cloud or a fault makes extreme values in a few places, however many pixels it has. So the usual range is
-    that of most regions, and values that lie beyond it by more than its own width are left out.
+    that of most regions, and values that lie well beyond it are left out.
     """
     values = np.concatenate([image.values for image in images], axis=1).astype(np.float64)
     regions = np.concatenate([image.regions + index * REGIONS**2 for index, image in enumerate(images)])
@@ -41,7 +42,8 @@ def fit_stretch(images: Sequence[Samples], needed: np.ndarray | None = None) -> 
         bottom = np.percentile(np.minimum.reduceat(band, starts), 100 - _USUAL_REGIONS)
         top = np.percentile(np.maximum.reduceat(band, starts), _USUAL_REGIONS)
         if top > bottom:
-            band = band[(band >= 2 * bottom - top) & (band <= 2 * top - bottom)]
+            margin = _MARGIN * (top - bottom)
+            band = band[(band >= bottom - margin) & (band <= top + margin)]
         low, high = np.percentile(band, PERCENTILES)
         if low == high:  # a flat background with a few objects on it
             low, high = band.min(), band.max()

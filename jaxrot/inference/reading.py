@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 from collections import deque
@@ -102,7 +103,7 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview
     with open_image(source if isinstance(source, np.ndarray) else Path(source), radiometry(config)) as image:
         image.check_range()
         if image.unplaced:
-            logger.warning("%s cannot be placed on a map: %s.", image.name, image.unplaced)
+            _warn_unplaced(image.name, image.unplaced)
         job.georeference = image.georeference
         upright, size = tile_spec(config), (image.width, image.height)
         pixel_size = image.georeference.pixel_size(*size) if image.georeference and upright.resolution else None
@@ -122,6 +123,11 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview
                 yield from (Tile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
         if preview_side:  # Here, a small image is decoded only once, and a large one reuses this thread's memory.
             job.preview = shrink(image, preview_side)
+
+
+@functools.cache  # once, though a run validates on the image many times
+def _warn_unplaced(name: str, reason: str) -> None:
+    logger.warning("%s cannot be placed on a map: %s.", name, reason)
 
 
 def _is_blank(pixels: np.ndarray, extent: tuple[int, int]) -> bool:

@@ -135,6 +135,15 @@ def test_content_decides_the_format(tmp_path):
         open_image(tmp_path / "b.tif")
 
 
+def test_further_pages_are_not_passed_over_but_a_thumbnail_is(tmp_path):
+    page = Image.fromarray(PIXELS)
+    page.save(tmp_path / "a.tif", save_all=True, append_images=[page.reduce(4)])
+    np.testing.assert_array_equal(whole(tmp_path / "a.tif")[0], PIXELS)
+    page.save(tmp_path / "b.tif", save_all=True, append_images=[page, page])
+    with pytest.raises(InputError, match=r"b\.tif: the file has 3 pages"):
+        open_image(tmp_path / "b.tif")
+
+
 def test_a_huge_raster_is_read_by_window_and_never_whole(tmp_path):
     profile = {"tiled": True, "sparse_ok": True, "crs": w.UTM, "transform": w.GRID, "dtype": "uint8"}
     with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 60_000, 60_000, 3, **profile) as file:

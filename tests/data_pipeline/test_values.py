@@ -65,7 +65,7 @@ def test_nodata_values_hold_for_all_bands_together(tmp_path, in_sidecar):
     assert not has_data(path)[:10].any() and has_data(path)[10:].all()
 
 
-@given(st.integers(0, 220), st.integers(0, 220), st.integers(5, 36), st.sampled_from([-20_000, 9000, 20_000, 32_767]))
+@given(st.integers(0, 220), st.integers(0, 220), st.integers(5, 36), st.sampled_from([-20_000, 4500, 20_000, 32_767]))
 def test_a_patch_of_extreme_values_does_not_move_the_stretch(tmp_path_factory, x, y, side, value):
     values = COUNTS.astype(np.int16)
     values[:, y : y + side, x : x + side] = value
