@@ -49,14 +49,17 @@ def read_data_yaml(path: Path) -> tuple[dict[int, str], dict[str, SplitFiles]]:
 
 
 def _split_entries(content: dict[str, Any]) -> dict[str, list[Any]]:
-    """Each split's paths. CVAT writes a subset under its own name, as in `Validation: Validation.txt`."""
+    """Each split's paths. Any key that names images is a split: CVAT writes `Night: Night.txt` for such a subset."""
     entries: dict[str, list[Any]] = {}
     for key, name in SPLIT_NAMES.items():
         if key in content:
             entries.setdefault(name, []).extend(content[key] if isinstance(content[key], list) else [content[key]])
     for key, value in content.items() if entries else ():
-        if key not in SPLIT_NAMES and isinstance(value, str) and value.lower() == f"{key}.txt":
-            entries[value[: -len(".txt")]] = [value]
+        if key not in (*SPLIT_NAMES, "path", "names", "download") and isinstance(value, str):
+            if value.lower() == f"{key}.txt":
+                entries[Path(value).stem] = [value]
+            elif "images" in Path(value.lower()).parts:
+                entries[key] = [value]
     return entries
 
 

@@ -121,6 +121,10 @@ def test_cvat_names_its_subsets_in_data_yaml(tmp_path):
     splits = open_dataset(tmp_path).splits
     assert {split: scene.name for split, (scene,) in splits.items()} == {"train": "a", "val": "b", "Night": "c"}
 
+    w.put(tmp_path / "data.yaml", "train: Train.txt\ndev: images/Validation\nnames: [car, tank]")
+    with pytest.raises(InputError, match="no split `val`, only train, dev"):
+        open_dataset(tmp_path, ["train", "val"])
+
 
 def test_vocs_lists_for_detection_win_over_those_for_segmentation(tmp_path):
     for name in "abc":
