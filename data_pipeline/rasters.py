@@ -179,7 +179,7 @@ class Raster(Image):
         if window.width * window.height > limits.PIXELS_AT_ONCE:
             raise InputError(
                 f"{self.name}: {window.width:,} × {window.height:,} pixels would be decoded at once, and the limit "
-                f"is {limits.PIXELS_AT_ONCE:,}. Tile the image (data.fit=False), at a larger scale (data.scales)."
+                f"is {limits.PIXELS_AT_ONCE:,}. Cut the image into parts."
             )
         return window
 
