@@ -14,6 +14,7 @@ _USUAL_REGIONS = 90  # percent: the usual range holds the extremes of so many re
 _MARGIN = 0.3  # of the usual range's width, on each side
 _FILL_VALUES = (-32768, -32767, -9999, 32767, 65535)
 _HUGE = 1e30  # the fill values of floats are their type's ends
+_SPARSE = 0.2  # with fewer pixels that are not 0, an image shows objects on a black background
 _NEARLY_ALL = 0.95
 
 
@@ -33,6 +34,9 @@ def fit_stretch(images: Sequence[Samples], needed: np.ndarray | None = None) -> 
     values = np.concatenate([image.values for image in images], axis=1).astype(np.float64)
     regions = np.concatenate([image.regions + index * REGIONS**2 for index, image in enumerate(images)])
     real = np.flatnonzero(~_is_fill(values))
+    shown = real[values[:, real].any(axis=0)]
+    if len(shown) > _SPARSE * len(real) and np.ptp(values[:, shown], axis=1).all():  # so zeros are a collar
+        real = shown
     if not len(real):
         return ((0.0, 1.0),) * 3
     order = real[np.argsort(regions[real], kind="stable")]
@@ -74,4 +78,4 @@ def describe(stretch: Stretch) -> str:
 
 def _is_fill(values: np.ndarray) -> np.ndarray:
     """[3, N] -> [N]: which pixels are saturated, or hold a customary nodata value, in every band."""
-    return (np.isin(values, _FILL_VALUES) | (np.abs(values.astype(np.float64)) > _HUGE)).all(axis=0)
+    return np.logical_and.reduce(np.isin(values, _FILL_VALUES) | (np.abs(values.astype(np.float64)) > _HUGE))

@@ -75,11 +75,18 @@ def test_a_patch_of_extreme_values_does_not_move_the_stretch(tmp_path_factory, x
     np.testing.assert_allclose(fit_radiometry([path]).stretch, expected)
 
 
-def test_a_collar_that_nobody_declared_does_not_move_the_stretch(tmp_path):
+@pytest.mark.parametrize("fill", [0, -9999, -3.4e38])
+def test_a_collar_that_nobody_declared_does_not_move_the_stretch(tmp_path, fill):
     values = COUNTS.astype(np.float32)
-    values[:, :150] = -9999
+    values[:, :150] = fill
     expected = np.percentile(COUNTS[:, 150:].reshape(3, -1), (0.1, 99.9), axis=1).T
     np.testing.assert_allclose(fit_radiometry([w.raster(tmp_path / "a.tif", values)]).stretch, expected)
+
+
+def test_a_black_background_is_no_collar(tmp_path):
+    values = np.zeros((1, 256, 256), np.uint16)
+    values[:, 10:30, 10:30], values[:, 200:220, 90:110] = 1000, 2000
+    assert fit_radiometry([w.raster(tmp_path / "a.tif", values)]).stretch == ((0, 2000),) * 3
 
 
 def test_the_stretch_covers_rare_bright_objects_but_not_glint(tmp_path):
