@@ -28,6 +28,7 @@ class Workdir:
         self.checkpoints = self.path / "checkpoints"
         self.log = self.path / "train.jsonl"
         self.validation = self.path / "validation.jsonl"
+        self.earlier_validation = self.path / "validation-earlier.jsonl"
         self.events = self.path / "tensorboard"
         self.metrics = self.path / "metrics.json"
         self.report = self.path / "report.html"
@@ -80,7 +81,12 @@ class Workdir:
         return read_json(self.run) if self.run.exists() else {}
 
     def update_run(self, **fields: Any) -> None:
-        replace_text(self.run, json.dumps(self.read_run() | fields, indent=1) + "\n")
+        replace_text(self.run, json.dumps(self.read_run() | fields) + "\n")
+
+    def data(self) -> Path | None:
+        """The dataset's folder when the run last trained, if that is known and still there."""
+        path = self.read_run().get("data")
+        return Path(path) if path and Path(path).exists() else None
 
     def read_log(self) -> list[dict]:
         """One dict per logged step, with at least `step`, `loss` and `seconds`."""
@@ -95,6 +101,12 @@ class Workdir:
 
     def append_validation(self, line: dict) -> None:
         _append_line(self.validation, line)
+
+    def retire_validation(self) -> None:
+        """Takes the scores so far out of those that the best checkpoint is chosen from."""
+        for line in self.read_validation():
+            _append_line(self.earlier_validation, line)
+        self.validation.unlink()
 
     def rewind(self, step: int) -> None:
         """Forgets what was logged after `step`: a run that resumes there takes those steps again."""

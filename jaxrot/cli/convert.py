@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import uuid
 from pathlib import Path
 
 from data_pipeline.errors import InputError
@@ -40,6 +41,7 @@ def run(args: argparse.Namespace) -> None:
     with workdir.lock():
         _check_empty(workdir)  # Another command may have begun here meanwhile.
         save_variables(workdir, variables)
+        workdir.update_run(id=uuid.uuid4().hex)
         workdir.write_config(config)  # last: a folder with a config is a whole one
     data = config.data
     logger.info(

@@ -15,7 +15,7 @@ UTF8 = {"PYTHONUTF8": "1"}
 
 def launch() -> None:
     """Runs the command line and exits. The process first restarts in place, if it needs another environment."""
-    settings = {}
+    settings: dict[str, str] = {}
     if platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
         settings |= HUGE_PAGES
     if sys.getfilesystemencoding() == "ascii":

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from data_pipeline.errors import InputError
 from jaxrot.cli import options
 
 if TYPE_CHECKING:
@@ -12,25 +13,42 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_config(parser)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="the dataset (default: data/DATASET)")
+    options.add_config(parser, required=False)
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="the dataset (default: data/DATASET, or without --config the run's own)",
+    )
     parser.add_argument(
         "--workdir", type=Path, metavar="DIR", help="where the run is kept (default: runs/NAME[-VARIANT])"
     )
     options.add_hosts(parser)
+    parser.epilog = "Without --config, the run in --workdir resumes by the config that it saved."
 
 
 def run(args: argparse.Namespace) -> None:
-    from jaxrot.config.loading import load_config
+    from jaxrot.config.checks import flatten
+    from jaxrot.config.loading import apply_overrides, load_config
+    from jaxrot.workdir import Workdir
 
-    config, name = load_config(args.config, args.overrides)
+    if args.config:
+        config, name = load_config(args.config, args.overrides)
+        workdir, data = Workdir(args.workdir or Path("runs", name)), args.data
+        chosen = {override.partition("=")[0] for override in args.overrides}
+        if workdir.steps():
+            from jaxrot.training.inputs import check_same_start
+
+            check_same_start(workdir, config)
+    else:
+        if not (args.workdir and Workdir(args.workdir).config.exists()):
+            raise InputError("Name a config with --config, or a run to resume with --workdir.")
+        workdir = Workdir(args.workdir)
+        config = workdir.read_config()
+        apply_overrides(config, args.overrides)
+        data, chosen = args.data or workdir.data(), set(flatten(config))
     options.connect_hosts(args)
-    train_and_evaluate(
-        config,
-        args.data or Path("data", config.data.name),
-        args.workdir or Path("runs", name),
-        chosen={override.partition("=")[0] for override in args.overrides},
-    )
+    train_and_evaluate(config, data or Path("data", config.data.name), workdir.path, chosen=chosen)
 
 
 def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Collection[str] = ()) -> dict | None:

@@ -30,6 +30,8 @@ ADJUSTABLE = (
     "data.gap",
     "data.scales",
     "data.scale_range",
+    "data.long_scales",
+    "data.resolution",
     "data.bands",
     "data.stretch",
     "data.protocol",

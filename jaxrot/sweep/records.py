@@ -4,8 +4,9 @@ import hashlib
 import json
 from typing import Any
 
-from data_pipeline.dataset import Dataset, fingerprint
+from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
+from data_pipeline.scene import content_key
 from jaxrot.config.checks import differences
 from jaxrot.config.loading import config_from_dict
 from jaxrot.sweep.plan import Run
@@ -24,14 +25,19 @@ def data_digest(dataset: Dataset) -> str:
         for scene in scenes:
             objects = scene.objects
             labels = objects and [objects.quads.tolist(), list(objects.names), objects.difficult.tolist()]
-            digest.update(json.dumps([split, fingerprint(scene), labels or None]).encode())
+            digest.update(json.dumps([split, content_key(scene), labels or None]).encode())
     return digest.hexdigest()
 
 
-def write_record(run: Run, data: str, finished: bool = False, metrics: dict[str, Any] | None = None) -> None:
-    """`metrics` is None until the run has `finished`, and then too if its split has no labels."""
+def write_record(
+    run: Run, data: str, loss: dict[str, str], finished: bool = False, metrics: dict[str, Any] | None = None
+) -> None:
+    """`metrics` is None until the run has `finished`, and then too if its split has no labels.
+
+    `loss` is the `loss_source` that it began with.
+    """
     scores = {key: metrics[key] for key in _SCORES} if metrics and metrics["ap50"] is not None else None
-    record = {"format_version": FORMAT_VERSION, "finished": finished, "scores": scores, "data": data}
+    record = {"format_version": FORMAT_VERSION, "finished": finished, "scores": scores, "data": data, "loss": loss}
     replace_text(run.workdir.path / _FILE, json.dumps({**record, "config": run.config.to_dict()}, indent=1) + "\n")
 
 
@@ -52,6 +58,10 @@ def check_record(run: Run, data: str) -> None:
         changed = differences(config_from_dict(record["config"]), run.config)
         changes = [f"  {k}: was {old!r}, is now {new!r}" for k, (old, new) in changed.items() if k not in _FREE_KEYS]
         changes += ["  the images or labels have changed"] * (record["data"] != data)
+        if record.get("loss"):
+            from jaxrot.training.loss_source import changed_sources, loss_source  # here, as `--list` needs no JAX
+
+            changes += [f"  {line}" for line in changed_sources(record["loss"], loss_source(run.config.loss.name))]
     if changes:
         remedy = "Put these back, give another --workdir, or delete that folder to train it again."
         raise InputError("\n".join([f"{run.workdir.path} holds another run than {str(run)!r}:", *changes, remedy]))

@@ -13,6 +13,7 @@ from jaxrot.config.labels import label_options
 from jaxrot.losses import build_box_loss
 from jaxrot.sweep.plan import Run
 from jaxrot.sweep.records import check_record, data_digest, read_record, write_record
+from jaxrot.training.loss_source import loss_source
 from jaxrot.training.preflight import check_inputs, ensure_data
 
 logger = logging.getLogger(__name__)
@@ -37,9 +38,10 @@ def train_runs(runs: Sequence[Run], data: Path, train: Train) -> Iterator[tuple[
 
 
 def _train(run: Run, digest: str, data: Path, train: Train) -> bool:
-    write_record(run, digest)
+    loss = loss_source(run.config.loss.name)
+    write_record(run, digest, loss)
     try:
-        write_record(run, digest, finished=True, metrics=train(run.config, data, run.workdir.path, run.chosen))
+        write_record(run, digest, loss, finished=True, metrics=train(run.config, data, run.workdir.path, run.chosen))
     except FloatingPointError as error:
         logger.warning("%s diverged: %s", run, error)
         return False

@@ -52,9 +52,7 @@ def restore_variables(workdir: Workdir | Path | str, step: int | str | None = No
         if step not in (None, exported_step):
             raise InputError(f"{workdir.path} is an export, which holds one set of weights. Leave --step out.")
         return variables, exported_step
-    checkpoint = latest_checkpoint(workdir) if step is None else _chosen_checkpoint(workdir, step)
-    if checkpoint is None:
-        raise InputError(f"{workdir.path} has no checkpoint yet. Let `train` run until it saves one.")
+    checkpoint = _last_checkpoint(workdir) if step is None else _chosen_checkpoint(workdir, step)
     return checkpoint.read("params", "batch_stats"), checkpoint.step
 
 
@@ -177,6 +175,18 @@ def _verified(workdir: Workdir, step: int) -> Checkpoint:
     if changed:
         raise InputError(f"The checkpoint {folder} is damaged: {changed[0]} has changed since it was written.")
     return checkpoint
+
+
+def _last_checkpoint(workdir: Workdir) -> Checkpoint:
+    """Only training falls back from a damaged one, as it makes up the steps."""
+    steps = workdir.steps()
+    if not steps:
+        raise InputError(f"{workdir.path} has no checkpoint yet. Let `train` run until it saves one.")
+    try:
+        return _verified(workdir, steps[-1])
+    except InputError as damage:
+        older = f", run `jaxrot train --workdir={workdir.path}` to make it again, or use an older one of {steps[:-1]}"
+        raise InputError(f"{damage} Restore a copy{older + ' with --step' if steps[:-1] else ''}.") from damage
 
 
 def _chosen_checkpoint(workdir: Workdir, step: int | str) -> Checkpoint:

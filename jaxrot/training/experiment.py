@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from data_pipeline import loader
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, fingerprint, open_dataset
+from data_pipeline.omissions import report_omissions
 from data_pipeline.store import build_store
 from jaxrot.config.labels import label_options
 from jaxrot.config.tiles import radiometry, tile_spec
@@ -22,6 +23,8 @@ from jaxrot.training import finetune, hosts
 from jaxrot.training.augmentation import Augmentation
 from jaxrot.training.devices import check_batch_size, enable_compilation_cache, to_host
 from jaxrot.training.fit import fit
+from jaxrot.training.inheritance import inherit, inherit_values
+from jaxrot.training.inputs import check_same_inputs, record_inputs, training_scenes
 from jaxrot.training.loop import Validate
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import ensure_data
@@ -62,12 +65,15 @@ class Experiment:
         config, data = self.config, self.config.data
         train_step = build_train_step(config)
 
-        scenes = [scene for split in data.train_splits for scene in self.dataset.splits[split]]
+        scenes = training_scenes(config, self.dataset)
+        report_omissions(scenes, tile_spec(config), config.augment.min_side)
         with hosts.first_goes_first():
             store = build_store(
                 scenes, data.classes, tile_spec(config), radiometry(config), data.empty_share, config.seed
             )
             seen = {fingerprint(scene) for scene in scenes}
+            if hosts.is_first():
+                record_inputs(self.workdir, config, self.dataset)
         if config.train.init_from and not self.workdir.steps():
             seen |= Workdir(config.train.init_from).trained_on()
 
@@ -114,9 +120,12 @@ def open_experiment(
                 stack.enter_context(workdir.lock())
             trained = source.read_config() if source else None
             config = prepare_backbone(config, trained)
-        if config.train.init_from and trained is not None:
-            config = finetune.inherit(config, trained, chosen)
-        config = resolve_config(config, dataset, resumed=trained if source is workdir else None)
+            check_same_inputs(workdir, config, dataset)
+        derives_scale = not config.data.scales
+        asked = inherit(config, trained, chosen) if config.train.init_from and trained is not None else config
+        config = resolve_config(asked, dataset, trained if source is workdir else None, cover_long=derives_scale)
+        if trained is not None and source is not workdir:
+            inherit_values(config, asked, trained, training_scenes(config, dataset))
         check_same_run(workdir, config)
         yield Experiment(config, dataset, workdir)
 

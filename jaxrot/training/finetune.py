@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Collection
+import re
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
@@ -11,40 +11,13 @@ from data_pipeline.errors import InputError
 from jaxrot.config.checks import differences
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.training.checkpoints import restore_variables
+from jaxrot.training.inheritance import box_coding
 from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
-# Settings that would otherwise follow from the ImageNet weights, which such a run does not read.
-_FROZEN = ("model.backbone.frozen_stages", "model.backbone.frozen_statistics")
+_BOX_LAYER = re.compile(r"head/(stages_\d+/boxes|box_tower/output)")  # those that give oriented deltas
 _ARCHITECTURE = ("model.backbone.steerable", "model.backbone.depth", "model.backbone.width")
-
-
-def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()) -> ConfigDict:
-    """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
-    config = copy.deepcopy(config)
-    keys = [key for key in _FROZEN if config[key] is None]
-    keys += _needed(source) if source.model.kind == config.model.kind else ()
-    kept = {key: source[key] for key in keys if key not in chosen and config[key] != source[key]}
-    config.update_from_flattened_dict({**kept, "model.backbone.weights": "none"})
-    if kept:
-        logger.info("Kept from the trained weights: %s.", ", ".join(f"{key}={value}" for key, value in kept.items()))
-    return config
-
-
-def _needed(source: ConfigDict) -> list[str]:
-    """The settings that trained weights rely on without their shapes showing it: anchors, pooling and box coding."""
-    shared = ["model.pyramid.first_level"]
-    if source.model.kind == "retinanet":
-        names = ("steerable", "anchors", "scales", "ratios", "angles", "project", "stds")
-        return [*shared, *(f"model.retinanet.{name}" for name in names)]
-    stages = range(1, source.model.roi.stages + 1)
-    return [
-        *shared,
-        *(f"model.rpn.{name}" for name in ("scales", "ratios")),
-        *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
-        *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit")),
-    ]
 
 
 def load_trained(config: ConfigDict, variables: dict) -> dict:
@@ -70,6 +43,9 @@ def load_trained(config: ConfigDict, variables: dict) -> dict:
         )
     if tuple(source_config.data.classes) != tuple(config.data.classes):
         afresh |= _class_layers(config, variables)
+    if box_coding(source_config) != box_coding(config):
+        logger.info("Boxes were coded as %s, and are now coded as %s.", box_coding(source_config), box_coding(config))
+        afresh |= {layer for layer in map(_layer, new) if _BOX_LAYER.fullmatch(layer)}
 
     logger.info("Starting from step %d of %s.", step, source.path)
     logger.info("Layers that start afresh: %s.", ", ".join(sorted(afresh)) or "none")

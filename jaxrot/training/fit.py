@@ -42,10 +42,7 @@ def fit(
         start, state = 0, train_step.initial_state(initial_variables())
     elif checkpoint.step < schedule.steps:
         start, state = checkpoint.step, checkpoint.read("params", "batch_stats", "optimizer")
-        seen = workdir.trained_on()
-        if scenes - seen:
-            logger.warning("%d training scenes are new to this run, so its order of tiles changes.", len(scenes - seen))
-        scenes = scenes | seen
+        scenes = scenes | workdir.trained_on()
     else:
         return
 

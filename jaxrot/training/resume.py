@@ -37,9 +37,17 @@ def check_same_run(workdir: Workdir, config: ConfigDict) -> None:
     if changed:
         raise InputError(
             f"{workdir.path} holds a run with another config:\n{''.join(changed)}"
-            "Classes, scales and anchors may follow from the data. Put these back to resume, or give another "
-            f"--workdir; there, --config.train.init_from={workdir.path} starts from this run's weights."
+            "Put these back, or resume it by its saved config, with no --config: "
+            f"`jaxrot train --workdir={workdir.path}`. {start_anew(workdir)}"
         )
+
+
+def start_anew(workdir: Workdir) -> str:
+    """What to do with a run that cannot go on."""
+    return (
+        "To start afresh, give another --workdir. "
+        f"To fine-tune this run there, add --config.train.init_from={workdir.path}."
+    )
 
 
 def resume_point(workdir: Workdir, steps: int) -> Checkpoint | None:

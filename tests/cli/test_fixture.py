@@ -8,7 +8,7 @@ import pytest
 
 import jaxrot
 from data_pipeline.generated import generate_dataset
-from jaxrot.workdir import FORMAT_VERSION, Workdir
+from jaxrot.workdir import FORMAT_VERSION, Workdir, file_hash
 from tests.training.comparing import final_state
 from tests.training.launch import ROOT, launch
 
@@ -34,10 +34,11 @@ def test_it_predicts_what_it_did(fixture):
 
 
 def test_it_resumes(fixture, tmp_path):
-    workdir, config = Workdir(shutil.copytree(fixture, tmp_path / "run")), tmp_path / "saved.py"
-    config.write_text(f"from jaxrot.workdir import Workdir\nget_config = Workdir({str(fixture)!r}).read_config\n")
+    workdir = Workdir(shutil.copytree(fixture, tmp_path / "run"))
     generate_dataset(tmp_path / "data", 3)
-    words = [f"--config={config}", f"--data={tmp_path / 'data'}", f"--workdir={workdir.path}"]
+    # They are the fixture's first scenes, but another zlib may write them as other bytes.
+    workdir.write_trained_on(map(file_hash, tmp_path.glob("data/train/images/*")))
+    words = [f"--data={tmp_path / 'data'}", f"--workdir={workdir.path}"]
     result = launch([*words, "--config.train.steps=5"])
     assert result.returncode == 0 and "Resuming from step 3 of 5" in result.stderr, result.stderr
 

@@ -183,3 +183,12 @@ def test_tables_with_no_record_are_renewed_and_kept(sweep):
     shutil.rmtree(sweep.root / ".jaxrot")
     assert sweep("--seeds=0,1").trained == [(2, 1), (3, 1)]
     assert (sweep.root / "replaced/table.md").read_text(encoding="utf-8") == table
+
+
+def test_figures_of_a_loss_whose_code_has_changed_never_enter_the_table(sweep, tmp_path):
+    loss = tmp_path / "loss.py"
+    loss.write_text("def mine(pairs):\n    return abs(pairs.residual).sum(-1)\n")
+    flags = "--seeds=0", f"--config.loss.name={loss}:mine"
+    assert sweep(*flags).status == sweep(*flags).status == 0
+    loss.write_text(loss.read_text().replace("sum", "mean"))
+    assert "the loss's code" in sweep(*flags).err

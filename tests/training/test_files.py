@@ -130,4 +130,6 @@ def test_any_flipped_bit_or_missing_file_is_noticed(unbroken, workdir):
         path.write_bytes(whole)
     assert restore_variables(workdir)[1] == 12
     files[0].unlink()
-    assert restore_variables(workdir)[1] == 8
+    with pytest.raises(InputError, match=r"older one of \[4, 8\] with --step"):
+        restore_variables(workdir)
+    assert restore_variables(workdir, 8)[1] == 8

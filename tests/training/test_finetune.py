@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
+from data_pipeline.dataset import Scene
 from data_pipeline.errors import InputError
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.training.exports import export_variables
-from jaxrot.training.finetune import inherit, load_trained
+from jaxrot.training.finetune import load_trained
+from jaxrot.training.inheritance import box_coding, inherit, inherit_values
 from jaxrot.workdir import Workdir
+from tests.data_pipeline.writers import raster
 
 
 def small(spec="redet:demo", *overrides):
@@ -72,3 +75,56 @@ def test_another_backbone_is_refused_with_the_setting_that_would_fit(source):
     width = source.read_config().model.backbone.width
     with pytest.raises(InputError, match=rf"--config\.model\.backbone\.width={width}\."):
         fresh_modules(small("redet:demo", f"model.backbone.width={2 * width}"), source, 1)
+
+
+def test_the_box_coder_the_upsampling_and_the_scale_are_inherited():
+    source = small("retinanet_constraint", "loss.name=l1", "data.resolution=0.3", "model.retinanet.norm_groups=4")
+    config = inherit(load_config("retinanet:cpu")[0], source)
+    assert (box_coding(config), config.model.pyramid.upsample) == ("opencv", "bilinear")
+    assert (config.data.scales, config.data.resolution) == ((800 / 600,), 0.3)
+    assert (config.model.pyramid.extra_levels, config.model.retinanet.norm_groups) == ("on_pyramid", 4)
+    assert inherit(load_config("retinanet:cpu")[0], source, {"data.object_size"}).data.scales == ()
+
+
+def test_the_coder_is_the_one_that_the_sources_loss_imposed():
+    source = small("retinanet_constraint")
+    assert source.loss.coder == "opencv" and inherit(load_config("retinanet")[0], source).loss.coder == "le90"
+
+
+def test_a_fitted_models_scale_is_its_tile():
+    config = inherit(load_config("rebidet_sa3_eas_hrsc:cpu")[0], small("rebidet_sa3_eas_hrsc"))
+    assert config.data.tile == (512, 800)
+
+
+def test_anchors_that_were_not_clustered_stay_so():
+    config = inherit(load_config("retinanet_constraint_hrsc:cpu")[0], small("retinanet"))
+    assert (config.model.retinanet.ratios, config.model.retinanet.clusters) == ((), 0)
+
+
+@pytest.mark.parametrize(
+    ("spec", "layers"),
+    [("redet:demo", {"head/stages_0/boxes", "head/stages_1/boxes"}), ("retinanet:demo", {"head/box_tower/output"})],
+)
+def test_a_loss_that_imposes_another_coder_starts_the_box_layers_afresh(workdir, spec, layers):
+    workdir.write_config(small(spec))
+    export_variables(workdir, filled(small(spec), 1))
+    assert fresh_modules(inherit(small(spec, "loss.name=rsdet"), small(spec)), workdir, 3) == layers
+
+
+@pytest.mark.parametrize(("fitted", "used"), [((40.0, 1700.0), (0.0, 2000.0)), ((0.0, 0.4), (0.0, 0.4))])
+def test_the_stretch_is_kept_for_values_of_the_same_kind(fitted, used):
+    config = small("redet:demo", f"data.stretch={(fitted,) * 3}")
+    inherit_values(config, small(), small("redet:demo", "data.stretch=((0.0, 2000.0),)"), [])
+    assert set(config.data.stretch) == {used}
+
+
+def test_bands_that_could_be_either_must_be_chosen(tmp_path):
+    four, three = (
+        [Scene("a", raster(tmp_path / f"{count}.tif", np.ones((count, 8, 8), np.uint16)), 8, 8, None)]
+        for count in (4, 3)
+    )
+    source = small("redet:demo", "data.bands=4,1,2")
+    with pytest.raises(InputError, match=r"--config\.data\.bands=4,1,2"):
+        inherit_values(small(), small(), source, four)
+    inherit_values(small(), small(), source, three)
+    inherit_values(small(), small("redet:demo", "data.bands=1,2,3"), source, four)

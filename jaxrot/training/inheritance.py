@@ -1,0 +1,109 @@
+"""The settings that a fine-tuned run takes from its source, because the weights rely on them."""
+
+import copy
+import logging
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from data_pipeline.dataset import Scene
+from data_pipeline.errors import InputError
+from data_pipeline.images import Radiometry, open_image
+from jaxrot.config.checks import differences
+from jaxrot.losses import build_box_loss
+
+logger = logging.getLogger(__name__)
+
+# Settings that would otherwise follow from the ImageNet weights, which such a run does not read.
+_FROZEN = ("model.backbone.frozen_stages", "model.backbone.frozen_statistics")
+# Those of RetinaNet's settings that show in the weights' shapes, or that the weights do not rely on.
+_RETINANET_OWN = "task levels depth width match positive_iou negative_iou rescue focal_alpha focal_gamma candidates"
+# Setting a key on the command line also keeps these, which it is there to decide, from being inherited.
+_DECIDES = {
+    "data.object_size": ("data.scales", "data.long_scales", "data.tile"),
+    "data.scales": ("data.long_scales",),
+    "model.rpn.clusters": ("model.rpn.ratios",),
+    "model.retinanet.clusters": ("model.retinanet.ratios",),
+}
+_INPUT = ("data.fit", "data.scales", "data.resolution", "data.bands", "data.stretch", "model.pyramid.first_level")
+_RGB = (1, 2, 3)
+
+
+def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()) -> ConfigDict:
+    """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
+    config = copy.deepcopy(config)
+    chosen = {*chosen, *(key for deciding in chosen for key in _DECIDES.get(deciding, ()))}
+    keys = [*(key for key in _FROZEN if config[key] is None), "model.pyramid.upsample"]
+    keys += ["data.resolution"] * (source.data.resolution is not None)
+    if source.model.kind == config.model.kind:
+        keys += _head_keys(source)
+        if source.data.fit == config.data.fit:
+            keys += ["data.tile"] if source.data.fit else ["data.scales", "data.long_scales"]
+    wanted = {key: source[key] for key in keys}
+    if source.model.kind == config.model.kind and box_coding(config) != box_coding(source):
+        wanted["loss.coder"] = box_coding(source)
+    kept = {key: value for key, value in wanted.items() if key not in chosen and config[key] != value}
+    if "loss.coder" in kept and box_coding(config, coder=kept["loss.coder"]) != kept["loss.coder"]:
+        del kept["loss.coder"]  # The loss works in one form alone.
+    config.update_from_flattened_dict({**kept, "model.backbone.weights": "none"})
+    if kept:
+        logger.info("Kept from the trained weights: %s.", ", ".join(f"{key}={value}" for key, value in kept.items()))
+    return config
+
+
+def box_coding(config: ConfigDict, **loss: str) -> str:
+    """The `loss.coder` that is in effect, which some losses decide themselves. `loss` replaces keys of that section."""
+    return build_box_loss(**config.loss.to_dict() | loss).convention
+
+
+def inherit_values(config: ConfigDict, asked: ConfigDict, source: ConfigDict, scenes: Sequence[Scene]) -> None:
+    """Gives a resolved `config` the source's stretch where that suits its `scenes`, and says what still differs.
+
+    `asked` is the config before it was resolved.
+    """
+    data, trained = config.data, source.data
+    if (data.bands or _RGB) == (trained.bands or _RGB):
+        if not asked.data.stretch and data.stretch != trained.stretch and _alike(data.stretch, trained.stretch):
+            data.stretch = trained.stretch
+            logger.info("Kept from the trained weights: data.stretch=%s.", data.stretch)
+    elif not asked.data.bands and trained.bands and _has_bands(scenes[0], trained.bands):
+        theirs, own = (",".join(map(str, bands)) for bands in (trained.bands, data.bands or _RGB))
+        raise InputError(
+            f"The weights in {config.train.init_from} were trained on the bands {theirs}, and these images' colours "
+            f"are in {own}. Set --config.data.bands={theirs} if they are of the same kind, or else to {own}."
+        )
+    changed = [f"{key} from {old} to {new}" for key, (old, new) in differences(source, config).items() if key in _INPUT]
+    if changed:
+        logger.warning("The trained weights get another input than they had: %s.", "; ".join(changed))
+
+
+def _head_keys(source: ConfigDict) -> list[str]:
+    """The settings that trained weights rely on without their shapes showing it: levels, anchors, pooling and units."""
+    shared = ["model.pyramid.first_level", "model.pyramid.extra_levels"]
+    if source.model.kind == "retinanet":
+        names = (name for name in source.model.retinanet if name not in _RETINANET_OWN.split())
+        return [*shared, *(f"model.retinanet.{name}" for name in names)]
+    stages = range(1, source.model.roi.stages + 1)
+    return [
+        *shared,
+        *(f"model.rpn.{name}" for name in ("scales", "ratios")),
+        *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
+        *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit")),
+    ]
+
+
+def _alike(one: tuple, other: tuple) -> bool:
+    """Whether two stretches share, in every band, half of the values that either covers: as one sensor's do."""
+    if not (one and other):
+        return False
+    low, high = np.stack(np.broadcast_arrays(np.array(one), np.array(other))).transpose(2, 0, 1)  # each [2, bands]
+    return bool((high.min(0) - low.max(0) >= (high.max(0) - low.min(0)) / 2).all())
+
+
+def _has_bands(scene: Scene, bands: tuple[int, ...]) -> bool:
+    try:
+        with open_image(scene.image, Radiometry(bands)):
+            return True
+    except InputError:
+        return False

@@ -1,0 +1,188 @@
+"""When `train` goes on with a run and when it refuses. Everything is real up to the tiles and the first step."""
+
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+from PIL import Image
+
+from data_pipeline.generated import generate_dataset
+from jaxrot.cli import main
+from jaxrot.config.checks import differences
+from jaxrot.training import experiment
+from jaxrot.training.exports import export_variables
+from jaxrot.workdir import Workdir
+
+LOSS = """
+import sys
+sys.path.insert(0, {folder!r})
+from {helper} import POWER
+
+def size(pairs):
+    return abs(pairs.residual)
+
+def mine(pairs):
+    return (size(pairs) ** POWER).sum(-1)
+"""
+RECIPE = (
+    "from tests.fixtures import tiny\ndef get_config():\n    config = tiny.get_config()\n    {}\n    return config\n"
+)
+LABELS, IMAGE = Path("scenes/train/labelTxt/scene0000.txt"), Path("scenes/train/images/scene0000.png")
+RUN = Workdir("run")
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    generate_dataset(data := tmp_path_factory.mktemp("inputs") / "data", 5)
+    return data
+
+
+@pytest.fixture
+def train(clean, tmp_path, monkeypatch, capsys):
+    """train(*words) gives the config that would be trained, or None with the refusal. `same` is the first command."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    shutil.copytree(clean, "scenes")
+    Path("recipe.py").write_text(RECIPE.format("pass"))
+    trained = []
+
+    def fit(config, workdir, *_, scenes, **__):
+        trained.append(config)
+        workdir.write_trained_on(scenes)
+        (workdir.checkpoints / "2").mkdir(parents=True, exist_ok=True)
+        raise KeyboardInterrupt
+
+    for name, stand_in in {"fit": fit, "build_store": Mock(), "build_train_step": Mock(), "loader": Mock()}.items():
+        monkeypatch.setattr(experiment, name, stand_in)
+
+    def train(*words, same=True):
+        trained.clear()
+        status = main(["train", *(["--config=recipe.py", "--data=scenes", "--workdir=run"] if same else []), *words])
+        message = capsys.readouterr().err
+        assert status == (130 if trained else 2), message
+        return SimpleNamespace(config=trained[0] if trained else None, message=message)
+
+    return train
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def rename(name):
+    for path in (LABELS, IMAGE):
+        path.rename(path.with_stem(name))
+
+
+def add_a_scene():
+    shutil.copy(LABELS, LABELS.with_stem("more"))
+    Image.open(IMAGE).rotate(180).save(IMAGE.with_stem("more"))
+
+
+def lines():
+    return LABELS.read_text().splitlines(keepends=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda: LABELS.write_text("".join(lines()[:-1])), "changed labels (1): scene0000"),
+        (lambda: edit(LABELS, " 0\n", " 1\n"), "changed labels (1): scene0000"),
+        (lambda: edit(LABELS, lines()[-1].split()[8], "kite"), "changed labels (1): scene0000"),
+        (lambda: Image.open(IMAGE).rotate(180).save(IMAGE), "changed images (1): scene0000"),
+        (add_a_scene, "new images (1): more"),
+        (lambda: (LABELS.unlink(), IMAGE.unlink()), "missing images (1): scene0000"),
+    ],
+)
+def test_changed_training_data_is_refused_with_both_ways_on(train, change, message):
+    train()
+    record = RUN.run.read_bytes()
+    change()
+    refusal = train()
+    assert refusal.config is None and RUN.run.read_bytes() == record
+    assert refusal.message.count("\n  ") == 1 and message in refusal.message
+    assert "another --workdir" in refusal.message and "--config.train.init_from=run" in refusal.message
+
+
+def test_the_same_data_saved_or_placed_otherwise_resumes(train):
+    train()
+    objects = [line for line in lines() if len(line.split()) > 8]
+    LABELS.write_bytes(("\ufeff" + "".join(objects[::-1])).replace("\n", "\r\n").replace(" ", "\t").encode())
+    rename("harbour")
+    assert train(f"--data={Path('scenes').rename('elsewhere')}").config
+
+
+def test_scores_on_other_validation_labels_do_not_choose_the_best(train):
+    train()
+    RUN.append_validation({"step": 2, "ap50": 0.9})
+    assert train().config and RUN.best_step() == 2
+    edit(Path("scenes/val/labelTxt/scene0004.txt"), " 0\n", " 1\n")
+    assert train().config and RUN.best_step() is None
+    assert RUN.earlier_validation.read_text() == '{"step": 2, "ap50": 0.9}\n'
+
+
+@pytest.mark.parametrize("as_module", [False, True])
+def test_a_loss_whose_code_has_changed_is_refused(train, tmp_path, monkeypatch, as_module):
+    loss, helper = Path(f"loss_{as_module}.py"), Path(f"helper_{as_module}.py")
+    loss.write_text(LOSS.format(folder=str(tmp_path), helper=helper.stem))
+    helper.write_text("POWER = 2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    flag = f"--config.loss.name={loss.stem if as_module else loss}:mine"
+    train(flag)
+    loss.write_bytes(f"# Mine.\nimport math\n{loss.read_text()}\ndef another(pairs):\n    return math.pi\n".encode())
+    assert train(flag).config
+
+    for path, old, new in ((loss, "abs(", "-abs("), (helper, "2", "30")):
+        edit(path, old, new)
+        assert f"the loss's code in {path.stem}" in train(flag).message
+        edit(path, new, old)
+    assert train(flag).config
+
+
+def test_a_run_resumes_by_its_saved_config_when_its_recipe_has_changed(train, monkeypatch, tmp_path):
+    first = train().config
+    Path("recipe.py").write_text(RECIPE.format("config.train.momentum = 0.5"))
+    refusal = train()
+    assert "train.momentum" in refusal.message and "`jaxrot train --workdir=run`" in refusal.message
+
+    monkeypatch.chdir("scenes")  # The run knows where its data is.
+    assert differences(first, train("--workdir=../run", same=False).config) == {}
+    extended = train("--workdir=../run", "--config.train.steps=9", same=False)
+    assert differences(first, extended.config) == {"train.steps": (3, 9)}
+    assert "seed: was 0, is now 1" in train("--workdir=../run", "--config.seed=1", same=False).message
+
+
+@pytest.mark.parametrize("words", [[], ["--workdir=nowhere"], ["--data=scenes"]])
+def test_without_a_config_there_must_be_a_run(train, words):
+    assert "Name a config with --config" in train(*words, same=False).message
+
+
+def test_a_run_without_a_record_is_held_to_its_images_and_then_to_its_labels(train):
+    train()
+    RUN.run.unlink()
+    add_a_scene()
+    assert "new or changed images (1): more" in train().message
+    for path in (LABELS, IMAGE):
+        path.with_stem("more").unlink()
+    assert train().config
+    edit(LABELS, " 0\n", " 1\n")
+    assert "changed labels" in train().message
+
+
+def test_a_fine_tuned_run_keeps_its_sources_scale_and_notices_another_source(train):
+    source = Workdir("source")
+    source.write_config(train("--workdir=first", "--config.data.scales=0.75", "--config.loss.coder=le90").config)
+    export_variables(source, {}, run="one")
+    Path("recipe.py").write_text(RECIPE.format("config.data.scales = ()"))
+    flag = "--config.train.init_from=source"
+    first = train(flag).config
+    assert (max(first.data.scales), first.loss.coder) == (0.75, "le90")
+    assert differences(first, train(flag).config) == {}
+
+    export_variables(source, {}, run="another")
+    assert "started from other weights than source" in train(flag).message
+    assert differences(first, train("--workdir=run", same=False).config) == {}
