@@ -15,6 +15,7 @@ from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window, plan_windows, rea
 
 MIN_SHARE = 0.7  # of an object's area must lie in a window. It is then kept whole, not clipped.
 _MIN_FILLED = 0.6
+_SMALL_SHARE = 0.05  # of a class's objects are under its smallest usual size
 _CAPACITY_STEP = 8  # so that a small change of labels does not change the compiled step
 
 
@@ -86,8 +87,7 @@ def plan_tiles(
         for window, kept in windows_with_objects(scene, spec):
             quads = window.to_input(scene.objects.quads[kept]).astype(np.float32)
             tiles.append(Tile(scene, window, quads, labels[kept]))
-    room = max((len(tile.labels) for tile in tiles if not tile.window.min_span), default=0)
-    tiles = [_thin_out(tile, room) for tile in tiles]
+    tiles = _without_specks(tiles)
     empty = [index for index, tile in enumerate(tiles) if len(tile.labels) == 0]
     if len(empty) == len(tiles):
         raise InputError(
@@ -98,13 +98,25 @@ def plan_tiles(
     return TileSet(tuple(tile for index, tile in enumerate(tiles) if index not in skipped), spec)
 
 
-def _thin_out(tile: Tile, room: int) -> Tile:
-    """A tile for long objects sees a whole town as specks. It keeps the `room` largest, or every step would slow."""
-    if len(tile.labels) <= room:
-        return tile
-    long = np.count_nonzero(tile.window.serves(tile.window.to_scene(tile.quads)))
-    kept = np.sort(np.argsort(-spans(tile.quads), kind="stable")[: max(room, long)])
-    return replace(tile, quads=tile.quads[kept], labels=tile.labels[kept])
+def _without_specks(tiles: list[Tile]) -> list[Tile]:
+    """A tile for long objects sees others as specks, whose labels would teach false positives and slow each step.
+
+    So it keeps only objects of a size that their class has in the ordinary tiles, and no more than those hold.
+    """
+    ordinary = [tile for tile in tiles if not tile.window.min_span]
+    if len(ordinary) == len(tiles):
+        return tiles
+    room = max(len(tile.labels) for tile in ordinary)
+    labels, sizes = np.concatenate([t.labels for t in ordinary]), spans(np.concatenate([t.quads for t in ordinary]))
+    smallest = {label: np.quantile(sizes[labels == label], _SMALL_SHARE) for label in np.unique(labels).tolist()}
+
+    def thin_out(tile: Tile) -> Tile:
+        sizes, long = spans(tile.quads), tile.window.serves(tile.window.to_scene(tile.quads))
+        usual = np.flatnonzero(long | (sizes >= [smallest.get(label, np.inf) for label in tile.labels.tolist()]))
+        kept = np.sort(usual[np.argsort(-sizes[usual], kind="stable")[: max(room, long.sum())]])
+        return replace(tile, quads=tile.quads[kept], labels=tile.labels[kept])
+
+    return [thin_out(tile) if tile.window.min_span else tile for tile in tiles]
 
 
 def cut_tiles(tiles: Sequence[Tile], radiometry: Radiometry) -> Iterator[np.ndarray]:

@@ -109,7 +109,7 @@ def test_the_coarser_scale_adds_only_the_tiles_of_long_objects_and_no_slots(tmp_
     before, after = tiles_of(alone, scenes), tiles_of(config, scenes)
     assert alone.data.long_scales == () and not any(1 in tile.labels for tile in before.tiles)
     assert [tile.window for tile in after.tiles[: len(before)]] == [tile.window for tile in before.tiles]
-    assert len(after) > len(before) and all(1 in tile.labels for tile in after.tiles[len(before) :])
+    assert len(after) > len(before) and all(tile.labels.tolist() == [1] for tile in after.tiles[len(before) :])
     assert after.capacity == before.capacity
     inherited, _ = resolve(tmp_path, f"data.scales={config.data.scales[0]}", cover_long=True)
     assert inherited.data.scales == config.data.scales
