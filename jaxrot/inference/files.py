@@ -6,6 +6,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+from PIL.Image import Image
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
@@ -56,20 +58,17 @@ def predict_files(
                 "sizes": [image.stat().st_size + 1 if image.exists() else 1 for image in images],
             }
 
-        def commit(when_due: bool = False) -> None:
-            if results:
-                results.commit(when_due)
-
         work = on_every_host(plan)[0]
         staging = outputs.state / work["staging"]
         on_every_host(lambda: _check_shared(staging, outputs.folder))
         share = {index: (work["names"][index], Path(work["paths"][index])) for index in own_share(work["sizes"])}
-        tallies = on_every_host(lambda: _predict(detector, share, staging, formats, picture_score, commit))
-        on_every_host(commit)
+        after_each = results.commit_when_due if results else lambda: None
+        tallies = on_every_host(lambda: _predict(detector, share, staging, formats, picture_score, after_each))
+        failures = dict(sorted(failure for tally in tallies for failure in tally["failures"]))
+        total, out = len(work["names"]), outputs.folder
+        on_every_host(lambda: results and results.commit(set(range(total)) - set(failures)))
 
-    failures = dict(sorted(failure for tally in tallies for failure in tally["failures"]))
     detections, capped_tiles = (sum(tally[key] for tally in tallies) for key in ("detections", "capped_tiles"))
-    total, out = len(work["names"]), outputs.folder
     if capped_tiles:
         logger.warning(cap_warning(capped_tiles))
     logger.info("%d detections in %d image(s) are in %s", detections, total - len(failures), out)
@@ -92,7 +91,7 @@ def _predict(
     staging: Path,
     formats: Collection[str],
     picture_score: float,
-    commit: Callable[[bool], None],
+    after_each: Callable[[], None],
 ) -> dict:
     """Stages the results of this process's images, each given by its index with its name and path."""
     failures, detections, capped_tiles = [], 0, 0
@@ -106,18 +105,23 @@ def _predict(
                     raise found
                 if "geojson" in formats or (not formats and found.georeference):
                     _write_map(staging / f"{index}.geojson", path, found, detector.classes)
+                if found.preview:
+                    _draw(
+                        staging / f"{index}.png", found.preview, found[found.scores >= picture_score], detector.classes
+                    )
+                stage_results(staging, index, path, result_texts({name: found}, detector.classes, detector.horizontal))
+                detections, capped_tiles = detections + len(found), capped_tiles + found.capped_tiles
             except InputError as error:
                 failures.append((index, str(error)))
-                continue
-            if found.preview:
-                (picture, factors), confident = found.preview, found[found.scores >= picture_score]
-                draw_legend(picture, legend_entries(confident.labels, detector.classes))  # first: it hides no outline
-                draw_predictions(picture, factors, confident)
-                picture.save(staging / f"{index}.png", compress_level=1)
-            stage_results(staging, index, path, result_texts({name: found}, detector.classes, detector.horizontal))
-            detections, capped_tiles = detections + len(found), capped_tiles + found.capped_tiles
-            commit(True)
+            after_each()
     return {"failures": failures, "detections": detections, "capped_tiles": capped_tiles}
+
+
+def _draw(target: Path, preview: tuple[Image, np.ndarray], found: Predictions, classes: Sequence[str]) -> None:
+    picture, factors = preview
+    draw_legend(picture, legend_entries(found.labels, classes))  # first: it hides no outline
+    draw_predictions(picture, factors, found)
+    picture.save(target, compress_level=1)
 
 
 def _write_map(target: Path, image: Path, found: Predictions, classes: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import read_georeference, source_files
+from data_pipeline.pictures import unreadable
 from jaxrot.inference.dota_files import lines_by_image
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.outputs import Outputs
@@ -48,6 +49,7 @@ class Results:
         self._outputs, self._images, self._tasks, self._weights = outputs, images, tasks, outputs.origin.ids[0]
         self._record = outputs.state / "images.json"
         self._next_commit = 0.0
+        self._committed: set[int] = set()
 
         held = self._held_formats()
         self._known = {name: entry for name, entry in read_state(self._record).items() if held(name)}
@@ -69,12 +71,18 @@ class Results:
                 "its images again in the same formats."
             )
 
-    def commit(self, when_due: bool = False) -> None:
-        """Moves what is staged into the folder. After an interruption it can be called again."""
+    def commit_when_due(self) -> None:
+        if time.monotonic() >= self._next_commit:
+            self.commit()
+
+    def commit(self, done: Collection[int] = ()) -> None:
+        """Moves what is staged into the folder. After an interruption it can be called again.
+
+        The images that are known to be `done` are asked for by name: a network disk's listing can lag behind.
+        """
         start, outputs = time.monotonic(), self._outputs
-        if when_due and start < self._next_commit:
-            return
-        ready = {int(path.stem): json.loads(path.read_bytes()) for path in outputs.staging.glob("*.ready")}
+        waiting = {*done, *(int(path.stem) for path in outputs.staging.glob("*.ready"))} - self._committed
+        ready = {index: json.loads((outputs.staging / f"{index}.ready").read_bytes()) for index in waiting}
         if not ready:
             return
         files, removed = self._image_changes(ready)
@@ -96,6 +104,7 @@ class Results:
             self._known[self.names[index]] = {**place, "sha256": results["sha256"], "weights": self._weights}
         write_state(self._record, self._known)
         outputs.commit(files, removed)
+        self._committed |= waiting
         for index in ready:
             (outputs.staging / f"{index}.ready").unlink()
         self._next_commit = start + (time.monotonic() - start) / _COMMIT_SHARE
@@ -160,7 +169,7 @@ class Results:
             file = from_file_name(image.name)
             name = places.get((self._outputs.relative(image), file))
             if name is None and file in moved_files:
-                with suppress(InputError, OSError):  # It is reported when its turn comes.
+                with suppress(InputError):  # It is reported when its turn comes.
                     name = moved.pop((_image_hash(image), file), None)
             if name is not None:
                 earlier[image] = name
@@ -177,7 +186,10 @@ class Results:
 
 def _image_hash(image: Path) -> str:
     """A hash of every file that an image is read from."""
-    return hashlib.sha256("".join(map(file_hash, source_files(image))).encode()).hexdigest()
+    try:
+        return hashlib.sha256("".join(map(file_hash, source_files(image))).encode()).hexdigest()
+    except OSError as error:
+        raise unreadable(image, error.strerror) from error
 
 
 def _file(name: str, kind: str) -> str:

@@ -183,10 +183,13 @@ def _last_checkpoint(workdir: Workdir) -> Checkpoint:
     if not steps:
         raise InputError(f"{workdir.path} has no checkpoint yet. Let `train` run until it saves one.")
     try:
-        return _verified(workdir, steps[-1])
+        checkpoint = _verified(workdir, steps[-1])
     except InputError as damage:
         older = f", run `jaxrot train --workdir={workdir.path}` to make it again, or use an older one of {steps[:-1]}"
         raise InputError(f"{damage} Restore a copy{older + ' with --step' if steps[:-1] else ''}.") from damage
+    if checkpoint.step < checkpoint.planned_steps:
+        logger.warning("%s has not finished training: this is step %d of %d.", workdir.path, *checkpoint[1:])
+    return checkpoint
 
 
 def _chosen_checkpoint(workdir: Workdir, step: int | str) -> Checkpoint:

@@ -44,6 +44,8 @@ def fit(
         start, state = checkpoint.step, checkpoint.read("params", "batch_stats", "optimizer")
         scenes = scenes | workdir.trained_on()
     else:
+        if hosts.is_first():  # Its evaluation follows, by settings that `evaluate` must find too.
+            workdir.write_config(config)
         return
 
     if hosts.is_first():

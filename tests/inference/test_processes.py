@@ -47,6 +47,13 @@ def test_a_refusal_stops_every_process_with_its_cause(tmp_path):
     assert visible(tmp_path) == {"scene.png": b"mine"}
 
 
+def test_processes_that_do_not_share_the_folder_stop_before_they_predict(tmp_path):
+    homes = [{"HOME": str(tmp_path / name)} for name in ("one", "two")]
+    words = ["predict", f"--workdir={FIXTURE}", "--out=~/found", FIXTURE / "scene.png"]
+    for result in launch_pair(words, environments=homes):
+        assert result.returncode == 2 and "on a shared disk" in result.stderr, result.stderr
+
+
 def test_names_are_the_same_in_an_ascii_locale(tmp_path):
     workdir = Workdir(shutil.copytree(FIXTURE, tmp_path / "model"))
     config = workdir.read_config()

@@ -114,6 +114,11 @@ def test_a_step_that_is_not_there_is_refused(unbroken, step, message):
         restore_variables(unbroken, step)
 
 
+def test_an_unfinished_run_does_not_pass_for_a_finished_one(unbroken, workdir, caplog):
+    shutil.copytree(unbroken.path, workdir.path, ignore=shutil.ignore_patterns("12"))
+    assert restore_variables(workdir)[1] == 8 and "step 8 of 12" in caplog.text
+
+
 def test_any_flipped_bit_or_missing_file_is_noticed(unbroken, workdir):
     shutil.copytree(unbroken.path, workdir.path)
     files = [path for path in (workdir.checkpoints / "12").glob("*/**/*") if path.is_file()]

@@ -110,6 +110,8 @@ def test_a_finished_run_is_left_alone(train, finished, unbroken):
     result = train(finished, log_every=3)
     assert result.returncode == 0 and "has finished" in result.stderr
     assert finished.log.read_bytes() == unbroken.log.read_bytes()
+    train(finished, "--config.predict.nms=0.4")
+    assert finished.read_config().predict.nms == 0.4  # as in the evaluation that follows
 
 
 def test_more_steps_extend_a_run_on_the_new_schedule(train, finished):
