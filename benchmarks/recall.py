@@ -21,7 +21,7 @@ from jaxrot.inference.predictions import box_corners
 from jaxrot.models.build import build_model
 from jaxrot.models.detector import Detector
 from jaxrot.training.checkpoints import restore_variables
-from jaxrot.training.devices import enable_compilation_cache
+from jaxrot.training.compilation_cache import enable_compilation_cache
 
 PROPOSALS = "proposals (upright)"
 

@@ -1,20 +1,21 @@
 """The loader's batches without TensorFlow or a store on disk, for tile sets that fit in memory."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from data_pipeline.batch import Batch
 from data_pipeline.images import Radiometry
-from data_pipeline.order import BatchOrder
 from data_pipeline.parallel import map_in_threads
 from data_pipeline.tiles import Tile, TileSet, cut_tiles
 from data_pipeline.tiling import pad_content
 
 
-def memory_batches(tiles: TileSet, radiometry: Radiometry, order: BatchOrder, start_step: int = 0) -> Iterator[Batch]:
-    """Cuts every tile now, and returns the endless batches that `loader.batches` gives for the same order."""
+def memory_batches(
+    tiles: TileSet, radiometry: Radiometry, order: Callable[[int], np.ndarray], start_step: int = 0
+) -> Iterator[Batch]:
+    """Cuts every tile now, and returns the endless batches that `loader.batches` gives for the same `BatchOrder`."""
 
     def cut(group: list[Tile]) -> list[tuple[np.ndarray, tuple[int, ...]]]:
         return [(pad_content(content, tiles.spec), content.shape[:2]) for content in cut_tiles(group, radiometry)]

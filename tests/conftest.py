@@ -2,9 +2,16 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 settings.load_profile("seeded")
 
 # Tests spend their time compiling, not computing. Commands that they start inherit this.
@@ -15,6 +22,17 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 def _private_cache(tmp_path_factory):
     """Keeps tile stores and compiled programs out of the user's own cache."""
     os.environ.setdefault("JAXROT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(params=["cpu forms", "gpu forms"])
+def target(request):
+    """Runs a test in each target's forms of the operations, on whatever device there is."""
+    import jax
+
+    from jaxrot.target import CPU, GPU, targeting
+
+    with targeting(CPU if request.param == "cpu forms" else GPU), jax.default_matmul_precision("highest"):
+        yield
 
 
 @pytest.fixture(scope="session")

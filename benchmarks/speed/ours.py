@@ -24,7 +24,7 @@ def floor(small: bool) -> Result:
 
 def _network(model: str, small: bool) -> tuple:
     from benchmarks.speed import networks
-    from jaxrot.training.devices import enable_compilation_cache
+    from jaxrot.training.compilation_cache import enable_compilation_cache
 
     enable_compilation_cache()
     config = networks.timed_config(model, small=small)

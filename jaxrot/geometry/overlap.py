@@ -86,8 +86,13 @@ def to_frame(boxes: jax.Array) -> Frame:
     return Frame(x, y, w / 2, h / 2, jnp.cos(angle), jnp.sin(angle))
 
 
+def stacked_frame(boxes: jax.Array) -> jax.Array:
+    """[..., 5] -> the fields of their Frame, [..., 6]."""
+    return jnp.stack(to_frame(boxes), axis=-1)
+
+
 def frame_iou(a: jax.Array, b: jax.Array) -> jax.Array:
-    """`iou` for boxes that are met many times, as Frames stacked to [..., 6]. Not for gradients."""
+    """`iou` for boxes that are met many times, as `stacked_frame` gives them. Not for gradients."""
     return _over_union(*frame_areas(Frame(*columns(a)), Frame(*columns(b))))
 
 

@@ -68,7 +68,7 @@ def _open(workdir: Workdir, step: int | str | None, overrides: Sequence[str]) ->
 
     from jaxrot.inference.detector import Detector
     from jaxrot.training.checkpoints import restore_variables
-    from jaxrot.training.devices import enable_compilation_cache
+    from jaxrot.training.compilation_cache import enable_compilation_cache
 
     enable_compilation_cache()
     variables, restored_step = restore_variables(workdir, step)

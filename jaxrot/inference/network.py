@@ -1,17 +1,43 @@
 """The one compiled program of prediction: a fixed number of tiles in, on every local device."""
 
 import copy
+import functools
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxrot.inference.predictions import Predictions, box_corners
 from jaxrot.ops.structures import Detections
+from jaxrot.target import current_target, targeting
 from jaxrot.training.devices import data_mesh, over_batch, replicated, to_host
 
 ACCELERATOR_PIXELS = 4 * 1024 * 1024  # per device and call
+
+
+def tiles_per_call(mesh: Mesh, tile: Sequence[int], tiles_per_device: int = 0) -> int:
+    """The batch of prediction. A `tiles_per_device` of 0 is the number that suits the devices."""
+    if not tiles_per_device:
+        accelerator = current_target(mesh).accelerator
+        tiles_per_device = int(np.clip(ACCELERATOR_PIXELS // (tile[0] * tile[1]), 1, 16)) if accelerator else 1
+    return tiles_per_device * mesh.size
+
+
+def detection_program(model: Any, mesh: Mesh) -> Any:
+    """(variables, images [B, H, W, 3] uint8, extents [B, 2]) -> Detections, for the target of `mesh`."""
+    target = current_target(mesh)
+
+    def detect(variables: Any, images: jax.Array, extents: jax.Array) -> Detections:
+        with targeting(target):
+            return model.apply(variables, images.astype(np.float32), extents, method="detect")
+
+    whole, split = replicated(mesh), over_batch(mesh)
+    specs = whole.spec, split.spec, split.spec
+    shared = jax.shard_map(detect, mesh=mesh, in_specs=specs, out_specs=split.spec, check_vma=False)
+    return jax.jit(shared, in_shardings=(whole, split, split))
 
 
 class Network:
@@ -19,21 +45,15 @@ class Network:
 
     def __init__(self, model: Any, variables: Any, tile: tuple[int, int], tiles_per_device: int = 0):
         mesh = data_mesh(local=True)
-        if not tiles_per_device:
-            on_cpu = jax.default_backend() == "cpu"
-            tiles_per_device = 1 if on_cpu else int(np.clip(ACCELERATOR_PIXELS // (tile[0] * tile[1]), 1, 16))
-        self.batch_size = tiles_per_device * mesh.size
+        self.batch_size = tiles_per_call(mesh, tile, tiles_per_device)
         self._tile = tile
         self._whole, self._split = replicated(mesh), over_batch(mesh)
-        whole, split = self._whole.spec, self._split.spec
-
-        def detect(variables: Any, images: jax.Array, extents: jax.Array) -> Detections:
-            return model.apply(variables, images.astype(np.float32), extents, method="detect")
-
-        self._detect = jax.jit(
-            jax.shard_map(detect, mesh=mesh, in_specs=(whole, split, split), out_specs=split, check_vma=False)
-        )
         self._variables = self._place(variables)
+        inputs = jax.eval_shape(lambda variables: (variables, *self._fill([], [])), self._variables)
+        program = detection_program(model, mesh)
+        self._compile = functools.cache(lambda: program.lower(*inputs).compile())
+        # A GPU program holds its thread until its last loop ends. Meanwhile the other thread sends the next batch.
+        self._threads = ThreadPoolExecutor(2 if current_target(mesh).accelerator else 1, "jaxrot-network")
 
     def with_variables(self, variables: Any) -> Self:
         """The same compiled program with other weights."""
@@ -45,18 +65,26 @@ class Network:
         # A copy through the host: training's arrays may span other hosts, and its next step donates them.
         return jax.device_put(to_host(variables), self._whole)
 
-    def start(self, pixels: Sequence[np.ndarray], extents: Sequence[tuple[int, int]]) -> Detections:
-        """Starts on up to `batch_size` tiles [H, W, 3] and returns at once. Blank tiles fill the batch."""
+    def start(self, pixels: Sequence[np.ndarray], extents: Sequence[tuple[int, int]]) -> Future[Detections]:
+        """Starts on up to `batch_size` tiles [H, W, 3] and returns at once."""
+        detect = self._compile()
+        return self._threads.submit(
+            lambda: detect(self._variables, *jax.device_put(self._fill(pixels, extents), self._split))
+        )
+
+    def _fill(self, pixels: Sequence[np.ndarray], extents: Sequence[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
+        """A whole batch, with blank tiles after the given ones."""
         images = np.zeros((self.batch_size, *self._tile, 3), np.uint8)
         sizes = np.full((self.batch_size, 2), self._tile, np.int32)
-        images[: len(pixels)], sizes[: len(extents)] = pixels, extents
-        return self._detect(self._variables, *jax.device_put((images, sizes), self._split))
+        for row, given in enumerate(zip(pixels, extents, strict=True)):
+            images[row], sizes[row] = given
+        return images, sizes
 
 
-def fetch(detections: Detections) -> list[Predictions]:
+def fetch(detections: Future[Detections]) -> list[Predictions]:
     """Waits for a batch, and gives each tile's detections in input pixels."""
     tiles = []
-    for boxes, scores, labels, valid, capped in zip(*jax.device_get(detections), strict=True):
+    for boxes, scores, labels, valid, capped in zip(*jax.device_get(detections.result()), strict=True):
         real = valid & np.isfinite(boxes).all(1) & (boxes[:, 2:4] > 0).all(1)
         quads = box_corners(boxes[real].astype(np.float64))
         tiles.append(Predictions(quads, scores[real].astype(np.float64), labels[real], int(capped)))

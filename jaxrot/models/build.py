@@ -22,6 +22,7 @@ from jaxrot.models.rpn import RPN
 from jaxrot.ops.roi_align import RoIAlign
 from jaxrot.ops.sampling import Sampler
 from jaxrot.ops.selection import Selection
+from jaxrot.target import current_target
 
 _BACKBONE_FIELDS = ("depth", "width", "frozen_stages", "frozen_statistics", "remat")
 
@@ -79,12 +80,10 @@ def _stage(roi: ConfigDict, number: int, classes: int, kit: Kit, box_loss: BoxLo
 
 
 def compute_dtype(name: str) -> DTypeLike:
-    """The type that convolutions and hidden layers run in: "auto" is bfloat16 on TPUs and from NVIDIA's Ampere on."""
+    """The type that convolutions and hidden layers run in: "auto" is bfloat16 if the target is faster with it."""
     if name != "auto":
         return jnp.dtype(name)
-    device = jax.local_devices()[0]
-    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    return jnp.bfloat16 if device.platform == "tpu" or (major.isdigit() and int(major) >= 8) else jnp.float32
+    return jnp.bfloat16 if current_target().bfloat16 else jnp.float32
 
 
 def init_variables(model: Detector, key: jax.Array) -> Variables:

@@ -11,7 +11,7 @@ from jaxrot.models.roi_stage import RoIStage
 from jaxrot.models.rpn import RPN, Proposals
 from jaxrot.ops.levels import flatten_levels
 from jaxrot.ops.selection import Selection, select_detections
-from jaxrot.ops.structures import Detections, Scalars, Targets
+from jaxrot.ops.structures import Detections, Means, Targets
 
 
 class Refinement(NamedTuple):
@@ -30,17 +30,16 @@ class Cascade(nn.Module):
     selection: Selection
 
     def losses(
-        self, features: list[jax.Array], extents: jax.Array, targets: Targets, key: jax.Array, progress: jax.Array
-    ) -> tuple[Scalars, Scalars]:
+        self, features: list[jax.Array], extents: jax.Array, targets: Targets, keys: jax.Array, progress: jax.Array
+    ) -> tuple[Means, Means]:
         """The named loss terms and diagnostics of a batch."""
-        keys = jax.random.split(key, (1 + len(self.stages), len(extents)))
         cells, levels = flatten_levels(features, self.rpn.strides)
         proposals = self.rpn.propose(features, extents, train=True)
-        losses, diagnostics = self.rpn.losses(cells, levels, extents, targets, keys[0])
+        losses, diagnostics = self.rpn.losses(cells, levels, extents, targets, keys[:, 0])
 
         rois, valid = geometry.rect_to_box(proposals.rects), proposals.valid
         for number, stage in enumerate(self.stages, start=1):
-            examples = jax.vmap(stage.examples)(keys[number], rois, valid, targets)
+            examples = jax.vmap(stage.examples)(keys[:, number], rois, valid, targets)
             logits, deltas = stage(cells, levels, examples.rois)
             terms, measures = stage.losses(examples, logits, deltas, progress)
             losses |= {f"stage{number}_{name}": value for name, value in terms.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrot.models.pyramid import Pyramid
 from jaxrot.models.resnet import ResNet
-from jaxrot.ops.structures import Detections, Scalars, Targets
+from jaxrot.ops.structures import Detections, Means, Targets
 
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
@@ -23,18 +23,27 @@ class Detector(nn.Module):
     pyramid: Pyramid
     head: nn.Module  # a Cascade or a RetinaNetHead
 
+    @property
+    def normalises_over_batch(self) -> bool:
+        """Whether a training pass takes statistics over all images, and so over all devices."""
+        return not self.backbone.frozen_statistics
+
     def features(self, images: jax.Array, train: bool = False) -> list[jax.Array]:
         """The pyramid's levels."""
         return self.pyramid(self.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train))
 
     def losses(
-        self, images: jax.Array, extents: jax.Array, targets: Targets, key: jax.Array, progress: jax.Array
-    ) -> tuple[Scalars, Scalars]:
-        """The loss terms, to be summed, and diagnostics. `progress` is the share of the run that is done."""
+        self, images: jax.Array, extents: jax.Array, targets: Targets, keys: jax.Array, progress: jax.Array
+    ) -> tuple[Means, Means]:
+        """The loss terms, to be summed, and diagnostics.
+
+        `keys` [B, KEYS_PER_IMAGE] go with their images, so that no draw depends on how a batch is cut up. `progress` is
+        the share of the run that is done.
+        """
         # Masking a NaN afterwards would still spoil the gradient, so padding becomes a harmless box first.
         boxes = jnp.where(targets.valid[..., None], targets.boxes, jnp.array([0.0, 0.0, 1.0, 1.0, 0.0]))
         targets = Targets(boxes, jnp.where(targets.valid, targets.labels, 0), targets.valid)
-        return self.head.losses(self.features(images, train=True), extents, targets, key, progress)
+        return self.head.losses(self.features(images, train=True), extents, targets, keys, progress)
 
     def detect(self, images: jax.Array, extents: jax.Array) -> Detections:
         """Each image's detections, in its own pixels."""

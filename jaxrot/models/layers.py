@@ -12,6 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxrot.models.basis import steerable_basis
+from jaxrot.ops.collectives import device_count, sum_over_devices
 from jaxrot.ops.convolution import convolve
 from jaxrot.ops.roi_align import ORIENTATIONS
 
@@ -29,13 +30,19 @@ class Conv(nn.Module):
     dtype: DTypeLike = jnp.float32
     kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
     bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    # The products are always summed in float32, and the sum is rounded to `dtype` once. A `wide` layer then adds its
+    # bias in float32, so that a large one, such as a class prior, does not swallow the sum's last bits.
+    wide: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         """[B, H, W, I] -> [B, H / stride, W / stride, features]."""
         kernel = self.param("kernel", self.kernel_init, (self.kernel, self.kernel, x.shape[-1], self.features))
         y = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
-        return y + self.param("bias", self.bias_init, (self.features,)).astype(self.dtype) if self.use_bias else y
+        if not self.use_bias:
+            return y
+        bias = self.param("bias", self.bias_init, (self.features,))
+        return y + (bias if self.wide else bias.astype(self.dtype))
 
     def at_centres(self, patches: jax.Array) -> jax.Array:
         """The output at the centre of each of `patches` [..., k, k, I], as [..., features]."""
@@ -84,7 +91,7 @@ class BatchNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, use_batch: bool) -> jax.Array:
-        """[B, H, W, C] -> the same. `use_batch` takes the batch's statistics, and updates the running ones."""
+        """[B, H, W, C] -> the same. `use_batch` takes statistics over all devices, and updates the running ones."""
         shape = (x.shape[-1] // self.group,)
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
@@ -93,9 +100,9 @@ class BatchNorm(nn.Module):
         wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         mean, variance = running_mean.value, running_variance.value
         if use_batch:
-            mean = self._average(wide)
-            variance = jnp.maximum(self._average(wide**2) - mean**2, 0.0)
-            count = x.size // shape[0]
+            mean, square = sum_over_devices(jnp.stack([self._average(wide), self._average(wide**2)])) / device_count()
+            variance = jnp.maximum(square - mean**2, 0.0)
+            count = x.size // shape[0] * device_count()
             running_mean.value += (1 - _NORM_MOMENTUM) * (mean - running_mean.value)
             unbiased = variance * (count / max(count - 1, 1))
             running_variance.value += (1 - _NORM_MOMENTUM) * (unbiased - running_variance.value)

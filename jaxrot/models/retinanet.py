@@ -8,7 +8,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import DTypeLike
 
 from data_pipeline.errors import InputError
@@ -18,17 +17,18 @@ from jaxrot.losses.choices import check_choice
 from jaxrot.losses.sparse import Terms, sum_over_positives
 from jaxrot.models.layers import Conv, SteerableConv
 from jaxrot.models.retinanet_anchors import FAMILIES, Family, cell_anchors, level_anchors
-from jaxrot.models.retinanet_assignment import assign_anchors
+from jaxrot.ops.anchor_assignment import assign_anchors
 from jaxrot.ops.assignment import Assignment
 from jaxrot.ops.selection import Selection, select_detections
-from jaxrot.ops.structures import Detections, Scalars, Targets
+from jaxrot.ops.structures import Detections, Mean, Means, Targets
+from jaxrot.ops.top_k import top_k
 
 _PRIOR = 0.01  # every class's score before training
 _INIT = nn.initializers.normal(0.01)
 
 
 class Tower(nn.Module):
-    """3 × 3 convolutions that all levels share. The last one runs in float32."""
+    """3 × 3 convolutions that all levels share. The last one's bias and output are float32."""
 
     depth: int
     width: int
@@ -47,7 +47,8 @@ class Tower(nn.Module):
             if self.norm_groups:
                 x = nn.GroupNorm(self.norm_groups, epsilon=1e-5, dtype=self.dtype, name=f"norm{i}")(x)
             x = nn.relu(x)
-        return Conv(self.outputs, 3, kernel_init=_INIT, bias_init=nn.initializers.constant(self.bias), name="output")(x)
+        bias = nn.initializers.constant(self.bias)
+        return Conv(self.outputs, 3, dtype=self.dtype, kernel_init=_INIT, bias_init=bias, wide=True, name="output")(x)
 
 
 class RetinaNetHead(nn.Module):
@@ -141,8 +142,8 @@ class RetinaNetHead(nn.Module):
         return assignment, upright if self.horizontal else targets.boxes
 
     def losses(
-        self, features: Sequence[jax.Array], extents: jax.Array, targets: Targets, key: jax.Array, progress: jax.Array
-    ) -> tuple[Scalars, Scalars]:
+        self, features: Sequence[jax.Array], extents: jax.Array, targets: Targets, keys: jax.Array, progress: jax.Array
+    ) -> tuple[Means, Means]:
         """Focal and box loss, each over the batch's positives with at least one for each image, and diagnostics."""
         anchors, logits, deltas = zip(*self(features), strict=True)
         assignment, boxes = self.assign(jnp.concatenate(anchors), targets)
@@ -166,8 +167,9 @@ class RetinaNetHead(nn.Module):
         box_loss, flags = sum_over_positives(loss_at, jnp.concatenate(deltas, axis=1), positive)
         counts = positive.sum(axis=1)
         normaliser = jnp.maximum(counts, 1).sum()
-        shares = {name: total / jnp.maximum(counts.sum(), 1) for name, total in flags.items()}
-        return {"class": class_loss / normaliser, "box": box_loss / normaliser}, {"positives": counts.mean(), **shares}
+        losses = {"class": Mean(class_loss, normaliser), "box": Mean(box_loss, normaliser)}
+        shares = {name: Mean(total, counts.sum()) for name, total in flags.items()}
+        return losses, {"positives": Mean(counts.sum(), len(counts)), **shares}
 
     def detect(self, features: Sequence[jax.Array], extents: jax.Array) -> Detections:
         """Each image's detections, from the best `candidates` anchors of each level."""
@@ -189,7 +191,7 @@ class RetinaNetHead(nn.Module):
         reach = jnp.maximum(anchors[:, 2], anchors[:, 3]) / 2
         on_content = (anchors[:, :2] - reach[:, None] < extent[::-1]).all(-1)
         best = jnp.where(on_content, jax.nn.sigmoid(logits.max(-1)), 0)
-        _, index = lax.top_k(best, min(self.candidates, len(best)))
+        _, index = top_k(best, self.candidates)
         scores = jnp.where(on_content[index, None], jax.nn.sigmoid(logits[index]), 0)
         capped = jnp.sum(best > self.selection.score_threshold, keepdims=True) > len(index)
         return self.coder.decode(anchors[index], deltas[index]), scores, capped

@@ -16,7 +16,7 @@ from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.levels import Levels
 from jaxrot.ops.roi_align import RoIAlign, align_orientations
 from jaxrot.ops.sampling import Sampler
-from jaxrot.ops.structures import Scalars, Targets
+from jaxrot.ops.structures import Mean, Means, Targets
 
 
 class Examples(NamedTuple):
@@ -113,20 +113,18 @@ class RoIStage(nn.Module):
 
     def losses(
         self, examples: Examples, logits: jax.Array, deltas: jax.Array, progress: jax.Array
-    ) -> tuple[Scalars, Scalars]:
-        """The stage's two losses, each divided by the batch's number of examples, and its diagnostics."""
+    ) -> tuple[Means, Means]:
+        """The stage's two losses, each a mean over the batch's examples, and its diagnostics."""
         entropy = optax.softmax_cross_entropy_with_integer_labels(logits, examples.labels)
         front, deltas = jax.tree.map(lambda x: x[:, : self.sampler.quota], (examples, deltas))
         box, measures = self.box_loss(
             self.coder, front.rois, _of_class(deltas, front.labels), front.boxes, front.positive, progress
         )
-        scale = self.weight / jnp.maximum(examples.valid.sum(), 1)
+        totals = {"class": jnp.sum(entropy, where=examples.valid), "box": box.sum()}
+        losses = {name: Mean(self.weight * total, examples.valid.sum()) for name, total in totals.items()}
         positives = front.positive.sum()
-        diagnostics = {
-            name: jnp.sum(x, where=front.positive) / jnp.maximum(positives, 1) for name, x in measures.items()
-        }
-        losses = {"class": jnp.sum(entropy, where=examples.valid) * scale, "box": box.sum() * scale}
-        return losses, {"positives": positives / len(logits), **diagnostics}
+        diagnostics = {name: Mean(jnp.sum(x, where=front.positive), positives) for name, x in measures.items()}
+        return losses, {"positives": Mean(positives, len(logits)), **diagnostics}
 
 
 def _of_class(deltas: jax.Array, labels: jax.Array) -> jax.Array:

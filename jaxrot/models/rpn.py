@@ -16,7 +16,9 @@ from jaxrot.ops.anchors import anchor_rects
 from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.levels import Levels, read_neighbourhoods
 from jaxrot.ops.sampling import Sample, Sampler
-from jaxrot.ops.structures import Scalars, Targets
+from jaxrot.ops.structures import Mean, Means, Targets
+from jaxrot.ops.top_k import top_k
+from jaxrot.target import map_items
 
 _CODER = geometry.RectCoder()
 
@@ -78,10 +80,10 @@ class RPN(nn.Module):
             valid = jnp.isfinite(logits) & jnp.all(rects[:, 2:] > rects[:, :2], axis=-1)
             return jnp.where(geometry.rect_nms(rects, logits, self.nms, valid=valid), logits, -jnp.inf)
 
-        # Levels take turns, so that one with few boxes does not cost as much as the fullest.
-        logits = lax.map(lambda level: jax.vmap(suppress)(*level), (logits.swapaxes(0, 1), rects.swapaxes(0, 1)))
+        # On a CPU the levels take turns, so that one with few boxes does not cost as much as the fullest.
+        logits = map_items(jax.vmap(suppress), logits.swapaxes(0, 1), rects.swapaxes(0, 1))
         logits = logits.swapaxes(0, 1).reshape(len(extents), -1)
-        best, order = lax.top_k(logits, min(self.train_proposals if train else self.proposals, logits.shape[1]))
+        best, order = jax.vmap(top_k, (0, None))(logits, self.train_proposals if train else self.proposals)
         valid = jnp.isfinite(best)
         rects = jnp.take_along_axis(rects.reshape(len(extents), -1, 4), order[..., None], axis=1)
         capped = cut.any(axis=1) | (jnp.sum(logits > 0, axis=1) > best.shape[1])
@@ -106,7 +108,7 @@ class RPN(nn.Module):
 
     def losses(
         self, cells: jax.Array, levels: Levels, extents: jax.Array, targets: Targets, keys: jax.Array
-    ) -> tuple[Scalars, Scalars]:
+    ) -> tuple[Means, Means]:
         """The losses and diagnostics, from a flattened pyramid [B, T, C] and one key per image.
 
         Only the sampled anchors have a loss, so the network is run again on their neighbourhoods alone. The gradient
@@ -128,13 +130,13 @@ class RPN(nn.Module):
         logits = jnp.sum(self.objectness(hidden) * own, axis=-1)
         deltas = jnp.sum(self.deltas(hidden).reshape(*own.shape, 4) * own[..., None], axis=-2)
 
-        count = jnp.maximum(sample.valid.sum(), 1)
+        count = sample.valid.sum()
         objectness = optax.sigmoid_binary_cross_entropy(logits, sample.positive.astype(logits.dtype))
         losses = {
-            "rpn_class": jnp.sum(objectness, where=sample.valid) / count,
-            "rpn_box": jnp.sum(smooth_l1(deltas - wanted, 1 / 9).sum(axis=-1), where=sample.positive) / count,
+            "rpn_class": Mean(jnp.sum(objectness, where=sample.valid), count),
+            "rpn_box": Mean(jnp.sum(smooth_l1(deltas - wanted, 1 / 9).sum(axis=-1), where=sample.positive), count),
         }
-        return losses, {"rpn_positives": sample.positive.sum() / len(cells)}
+        return losses, {"rpn_positives": Mean(sample.positive.sum(), len(cells))}
 
 
 def _over_image(anchors: jax.Array, extent: jax.Array) -> jax.Array:
@@ -149,7 +151,7 @@ def _best_of_level(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """One image's best logits [count] and rects [count, 4] on one level, and whether likely objects were left out."""
     logits = jnp.where(_over_image(anchors, extent), logits, -jnp.inf)
-    best, index = lax.top_k(logits, min(count, len(logits)))
+    best, index = top_k(logits, count)
     rects = jnp.clip(_CODER.decode(anchors[index], deltas[index]), 0, jnp.tile(extent[::-1], 2))
     missing = count - len(best)
     padded = jnp.pad(best, (0, missing), constant_values=-jnp.inf), jnp.pad(rects, ((0, missing), (0, 0)))

@@ -7,6 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrot.ops.cpu.assignment import match_in_turn
+from jaxrot.ops.gpu.assignment import match_in_chunks
+from jaxrot.target import current_target
+
 
 class Assignment(NamedTuple):
     """A candidate that is neither positive nor negative is ignored."""
@@ -15,6 +19,14 @@ class Assignment(NamedTuple):
     iou: jax.Array  # [M] its best IoU with any object
     positive: jax.Array  # [M] bool
     negative: jax.Array  # [M] bool
+
+    @classmethod
+    def of(
+        cls, best: jax.Array, owner: jax.Array, capacity: int, positive_iou: float, negative_iou: float
+    ) -> "Assignment":
+        """From each candidate's `best` IoU and its `owner`: an object's slot, or that plus `capacity` if rescued."""
+        positive = ((best >= positive_iou) & (best > 0)) | (owner >= capacity)
+        return cls(owner % capacity, best, positive, ~positive & (best < negative_iou))
 
 
 def assign(
@@ -30,7 +42,7 @@ def assign(
 ) -> Assignment:
     """Gives each candidate the object that it overlaps most.
 
-    Objects are visited one at a time, so memory does not depend on their number and padding costs no time.
+    Of equal IoUs the first object's wins. Memory does not grow with the number of objects.
 
     Args:
         overlap: a broadcasting IoU, `geometry.iou` or `geometry.rect_iou`.
@@ -48,18 +60,10 @@ def assign(
     usable = jnp.ones(size, bool) if usable is None else usable
     (slots,) = jnp.nonzero(valid, size=len(valid))
 
-    # `owner` is an object's slot, or that plus N once the candidate is rescued.
-    def visit(i: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        best, owner = state
-        slot = slots[i]
-        iou = jnp.where(usable, overlap(objects[slot], candidates), 0.0)
-        owner = jnp.where((iou > best) & (owner < len(valid)), slot, owner)
-        if rescue_iou is not None:
-            top = iou.max()
-            owner = jnp.where((iou >= top) & (top >= rescue_iou) & (top > 0), slot + len(valid), owner)
-        return jnp.maximum(best, iou), owner
+    def iou_of(slot: jax.Array) -> jax.Array:
+        return jnp.where(usable, overlap(objects[slot], candidates), 0.0)
 
-    start = jnp.zeros(size, candidates.dtype), jnp.zeros(size, slots.dtype)
-    best, owner = lax.fori_loop(0, jnp.sum(valid), visit, start)
-    positive = usable & (((best >= positive_iou) & (best > 0)) | (owner >= len(valid)))
-    return Assignment(owner % len(valid), best, positive, usable & ~positive & (best < negative_iou))
+    match = match_in_chunks if current_target().accelerator else match_in_turn
+    best, owner = match(iou_of, size, slots, jnp.sum(valid), rescue_iou)
+    found = Assignment.of(best, owner, len(valid), positive_iou, negative_iou)
+    return found._replace(negative=found.negative & usable)

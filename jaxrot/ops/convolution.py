@@ -1,14 +1,10 @@
-"""Two-dimensional convolution with PyTorch's padding, in the form that is fastest for its shape."""
+"""Two-dimensional convolution with PyTorch's padding, in the form that is fastest for its shape and target."""
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
-from jaxrot.ops.winograd import winograd_convolve
-
-# Below these sizes, Winograd's transforms cost more than the multiplications that they save.
-_WINOGRAD_CHANNEL_PAIRS = 10_000
-_WINOGRAD_CELLS = 32 * 32
+from jaxrot.ops.cpu.convolution import convolve_by_shape
+from jaxrot.ops.direct_convolution import direct_convolve
+from jaxrot.target import current_target
 
 
 def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
@@ -16,56 +12,9 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
 
     Returns [B, ⌈H / stride⌉, ⌈W / stride⌉, O].
     """
-    size, _, inputs, outputs = kernel.shape
-    on_cpu = jax.default_backend() == "cpu"
-    if size == 1:
-        return (_widen if on_cpu and inputs < outputs else jnp.matmul)(x[:, ::stride, ::stride], kernel[0, 0])
-    large = inputs * outputs >= _WINOGRAD_CHANNEL_PAIRS and x.shape[1] * x.shape[2] >= _WINOGRAD_CELLS
-    if on_cpu and (size, stride) == (3, 1) and large and x.dtype == jnp.float32:
-        return winograd_convolve(x, kernel)
-    if on_cpu and stride == 2 and x.shape[1] % 2 == x.shape[2] % 2 == 0:
-        # On the stem's three channels, the direct form is five times slower than the folded one on twelve.
-        return _folded(x, kernel) if size == 7 else _halve(x, kernel)
-    return _direct(x, kernel, stride, (size // 2, size // 2))
-
-
-def _direct(x: jax.Array, kernel: jax.Array, stride: int, padding: tuple[int, int]) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), [padding, padding], dimension_numbers=layout)
-
-
-def _folded(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """A 3 × 3 or 7 × 7 convolution at stride 2, as one at stride 1 over 2 × 2 blocks moved into the channels."""
-
-    def fold(x: jax.Array) -> jax.Array:
-        blocks = (len(x), x.shape[1] // 2, x.shape[2] // 2)
-        return x.reshape(*blocks[:2], 2, blocks[2], -1).swapaxes(2, 3).reshape(*blocks, -1)
-
-    size = (len(kernel) + 1) // 2
-    taps = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(1, 2 * size, 2 * size, -1)
-    return _direct(fold(x), fold(taps).reshape(size, size, -1, kernel.shape[-1]), 1, (size // 2, size // 2 - 1))
-
-
-@jax.custom_vjp
-def _halve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """A 3 × 3 convolution at stride 2. Its input's gradient is the folded form's, as a CPU's dilated one is slow."""
-    return _direct(x, kernel, 2, (1, 1))
-
-
-def _halve_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jax.vjp(_folded, *saved)[1](gradient)[0], jax.vjp(_halve.fun, *saved)[1](gradient)[1]
-
-
-@jax.custom_vjp
-def _widen(x: jax.Array, matrix: jax.Array) -> jax.Array:
-    """`x @ matrix`. A CPU transposes one factor of the matrix's gradient, and this makes it the narrower, `x`."""
-    return x @ matrix
-
-
-def _widen_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x, matrix = saved
-    return gradient @ matrix.T, x.reshape(-1, x.shape[-1]).T @ gradient.reshape(-1, gradient.shape[-1])
-
-
-_halve.defvjp(lambda *inputs: (_halve(*inputs), inputs), _halve_backward)
-_widen.defvjp(lambda *inputs: (_widen(*inputs), inputs), _widen_backward)
+    if not current_target().accelerator:
+        return convolve_by_shape(x, kernel, stride)
+    # With a stride, the product would be fed by a strided slice, on which XLA's GPU compiler aborts in JAX 0.10.
+    if len(kernel) == stride == 1:
+        return x @ kernel[0, 0]
+    return direct_convolve(x, kernel, stride, (len(kernel) // 2,) * 2)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrot.target import current_target
+
 
 @dataclasses.dataclass(frozen=True)
 class Levels:
@@ -48,16 +50,12 @@ def blend_rows(cells: jax.Array, index: jax.Array, weights: jax.Array) -> jax.Ar
 
     Only `cells` receives a gradient.
     """
-    return _blend(len(cells), cells, index, lax.stop_gradient(weights))
+    # A CPU works through one RoI at a time, so that the K-fold copy of the rows stays in its cache.
+    return _blend(len(cells), not current_target().accelerator, cells, index, lax.stop_gradient(weights))
 
 
-# A CPU works through one RoI at a time, so that the K-fold copy of the rows stays in its cache.
-def _one_at_a_time() -> bool:
-    return jax.default_backend() == "cpu"
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _blend(rows: int, cells: jax.Array, index: jax.Array, weights: jax.Array) -> jax.Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _blend(rows: int, in_turn: bool, cells: jax.Array, index: jax.Array, weights: jax.Array) -> jax.Array:
     def read(roi: tuple[jax.Array, jax.Array]) -> jax.Array:
         index, weights = roi
         terms = (
@@ -66,10 +64,12 @@ def _blend(rows: int, cells: jax.Array, index: jax.Array, weights: jax.Array) ->
         )
         return functools.reduce(jnp.add, terms).astype(cells.dtype)
 
-    return lax.map(read, (index, weights)) if _one_at_a_time() else read((index, weights))
+    return lax.map(read, (index, weights)) if in_turn else read((index, weights))
 
 
-def _blend_backward(rows: int, saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, None, None]:
+def _blend_backward(
+    rows: int, in_turn: bool, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
+) -> tuple[jax.Array, None, None]:
     def add(total: jax.Array, roi: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         index, weights, gradient = roi
         shares = weights[..., None] * gradient[..., None, :]
@@ -77,8 +77,8 @@ def _blend_backward(rows: int, saved: tuple[jax.Array, jax.Array], gradient: jax
 
     zeros = jnp.zeros((rows, gradient.shape[-1]), jnp.result_type(gradient, saved[1]))
     rois = (*saved, gradient)
-    total, _ = lax.scan(add, zeros, rois) if _one_at_a_time() else add(zeros, rois)
+    total, _ = lax.scan(add, zeros, rois) if in_turn else add(zeros, rois)
     return total.astype(gradient.dtype), None, None
 
 
-_blend.defvjp(lambda rows, cells, *reads: (_blend(rows, cells, *reads), reads), _blend_backward)
+_blend.defvjp(lambda rows, in_turn, cells, *reads: (_blend(rows, in_turn, cells, *reads), reads), _blend_backward)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrot.ops.assignment import Assignment
+from jaxrot.ops.top_k import top_k
 
 _DPRL_BINS = 3
 
@@ -70,5 +71,5 @@ def draw_lots(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def _highest(priority: jax.Array, eligible: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     """The indices of up to `count` eligible entries, and how many of them are real."""
-    values, indices = lax.top_k(jnp.where(eligible, priority, -1.0), min(count, len(priority)))
+    values, indices = top_k(jnp.where(eligible, priority, -1.0), count)
     return indices, jnp.sum(values >= 0)

@@ -4,10 +4,10 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxrot import geometry
 from jaxrot.ops.structures import Detections
+from jaxrot.ops.top_k import top_k
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,10 +32,10 @@ def select_detections(
         capped: whether an earlier cap has already cut off likely objects.
     """
     classes = scores.shape[1]
-    top, index = lax.top_k(scores.ravel(), min(selection.candidates, scores.size))
+    top, index = top_k(scores.ravel(), selection.candidates)
     rows, labels = jnp.divmod(index, classes)
     chosen = boxes[rows, labels % boxes.shape[1]]
     kept = geometry.nms(chosen, top, selection.nms, labels=labels, valid=top > selection.score_threshold)
-    best, order = lax.top_k(jnp.where(kept, top, -1.0), min(selection.max_detections, len(top)))
+    best, order = top_k(jnp.where(kept, top, -1.0), selection.max_detections)
     overflow = (jnp.sum(scores > selection.score_threshold) > len(top)) | (jnp.sum(kept) > len(best))
     return Detections(chosen[order], jnp.maximum(best, 0.0), labels[order], kept[order], capped | overflow)

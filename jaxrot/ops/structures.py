@@ -3,8 +3,28 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-Scalars = dict[str, jax.Array]  # named loss terms or diagnostics
+KEYS_PER_IMAGE = 8  # the independent random keys that a head is given
+
+
+class Mean(NamedTuple):
+    """A mean over a batch, not yet divided: a head sees only one device's share of one micro-batch.
+
+    The step adds up the totals and the counts of all shares. A count carries no gradient.
+    """
+
+    total: ArrayLike  # []
+    count: ArrayLike  # type: ignore[assignment]  # []
+
+    @property
+    def value(self) -> jax.Array:
+        """The mean, or the total if nothing was counted."""
+        return jnp.divide(self.total, jnp.maximum(self.count, 1))
+
+
+Means = dict[str, Mean]  # named loss terms or diagnostics
 
 
 class Targets(NamedTuple):

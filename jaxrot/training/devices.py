@@ -1,22 +1,26 @@
 """The device mesh, and arrays on their way to it and back. One device is a mesh of one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from data_pipeline.cache import cache_dir
 from data_pipeline.errors import InputError
 
 BATCH_AXIS = "data"
-_CACHE_BYTES = 4 << 30
 
 
 def data_mesh(local: bool = False) -> Mesh:
-    """One axis, "data", over every device, or over this process's if `local`. Each process's devices are adjacent."""
-    devices = sorted(jax.local_devices() if local else jax.devices(), key=lambda d: (d.process_index, d.id))
-    return Mesh(np.array(devices), (BATCH_AXIS,), axis_types=(jax.sharding.AxisType.Auto,))
+    """The mesh of every device, or of this process's if `local`."""
+    return mesh_of(jax.local_devices() if local else jax.devices())
+
+
+def mesh_of(devices: Sequence[Any]) -> Mesh:
+    """One axis, "data", over `devices`. Each process's are adjacent."""
+    ordered = sorted(devices, key=lambda device: (device.process_index, device.id))
+    return Mesh(np.array(ordered), (BATCH_AXIS,), axis_types=(jax.sharding.AxisType.Auto,))
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -56,10 +60,3 @@ def check_batch_size(batch_size: int, accumulate: int, devices: int) -> None:
         raise InputError(
             f"A batch of {batch_size} tiles does not divide over {parts}. Set --config.train.batch_size to {nearest}."
         )
-
-
-def enable_compilation_cache() -> None:
-    """Keeps compiled programs in the user's cache, unless JAX was given a folder already. Call it before compiling."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)

@@ -21,7 +21,8 @@ from jaxrot.models.build import build_model, init_variables, trainable_mask
 from jaxrot.models.weights.backbone import load_backbone_weights, prepare_backbone
 from jaxrot.training import finetune, hosts
 from jaxrot.training.augmentation import Augmentation
-from jaxrot.training.devices import check_batch_size, enable_compilation_cache, to_host
+from jaxrot.training.compilation_cache import enable_compilation_cache
+from jaxrot.training.devices import check_batch_size, to_host
 from jaxrot.training.fit import fit
 from jaxrot.training.inheritance import inherit, inherit_values
 from jaxrot.training.inputs import check_same_inputs, record_inputs, training_scenes

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,20 +12,31 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tqdm import tqdm
 
+from jaxrot.training.feed import Feed
 from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
 
+class _Mark(NamedTuple):
+    """Where the run stood at a line of the log."""
+
+    step: int
+    time: float
+    waited: float  # seconds spent waiting for data
+
+
 class Journal:
     """The log of a run that starts or resumes after `start` steps. Only one process has one."""
 
-    def __init__(self, workdir: Workdir, start: int, steps: int) -> None:
+    def __init__(self, workdir: Workdir, start: int, steps: int, batch_size: int, feed: Feed) -> None:
         workdir.rewind(start)
         earlier = workdir.read_log()
         self._workdir, self._start, self._steps = workdir, start, steps
         self._earlier_seconds = earlier[-1]["seconds"] if earlier else 0.0
         self._began = time.monotonic()
+        self._batch_size, self._feed = batch_size, feed
+        self._last = _Mark(start, self._began, feed.waited)
         self._unlogged: list[dict[str, jax.Array]] = []
         self._bar = tqdm(desc="Training", total=steps, initial=start, unit="step", dynamic_ncols=True, disable=None)
 
@@ -39,24 +51,33 @@ class Journal:
             self._unlogged.append(metrics)
         self._bar.update()
 
+    def leave_out(self, seconds: float) -> None:
+        """Notes time that was not spent on training, and so does not count against its speed."""
+        self._last = self._last._replace(time=self._last.time + seconds)
+
     def log(self, step: int, learning_rate: float) -> None:
-        """Writes one line, with each metric's mean over the steps since the line before."""
+        """Writes one line, with each metric's mean and the speed over the steps since the line before."""
         if not self._unlogged:
             return
         fetched, self._unlogged = jax.device_get(self._unlogged), []
         means = {name: float(np.mean([metrics[name] for metrics in fetched])) for name in fetched[0]}
         values = {"loss": means["loss"], "learning_rate": learning_rate}
         values |= {name: mean for name, mean in means.items() if math.isfinite(mean)}
-        elapsed = time.monotonic() - self._began
+        last = self._last
+        now = self._last = _Mark(step, time.monotonic(), self._feed.waited)
+        speed = self._batch_size * (step - last.step) / (now.time - last.time)
+        waiting = (now.waited - last.waited) / (now.time - last.time)
+        values |= {"tiles_per_second": round(speed, 3), "data_wait": round(waiting, 4)}
+        elapsed = now.time - self._began
         self._workdir.append_log({"step": step, "seconds": round(self._earlier_seconds + elapsed, 3), **values})
         self.plot(step, "train", values)
 
+        status = f"loss {means['loss']:.4f}, {speed:.1f} tiles/s, {waiting:.0%} waiting for data"
         if self._bar.disable:
-            pace = elapsed / (step - self._start)
-            left = tqdm.format_interval(pace * (self._steps - step))
-            logger.info("Step %d/%d: loss %.4f, %.2f s a step, ETA %s", step, self._steps, means["loss"], pace, left)
+            left = tqdm.format_interval(elapsed / (step - self._start) * (self._steps - step))
+            logger.info("Step %d/%d: %s, ETA %s", step, self._steps, status, left)
         else:
-            self._bar.set_postfix(loss=f"{means['loss']:.4f}")
+            self._bar.set_postfix_str(status)
 
     def plot(self, step: int, group: str, values: dict[str, float]) -> None:
         """Sends scalars to TensorBoard."""

@@ -1,20 +1,24 @@
 """The training loop. It takes any iterator of batches, and evaluation is a callback."""
 
+import functools
 import itertools
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from data_pipeline.batch import Batch
 from jaxrot.training import hosts
 from jaxrot.training.checkpoints import CheckpointWriter
 from jaxrot.training.devices import data_mesh, replicate, shard_batch, to_host
+from jaxrot.training.feed import Feed
 from jaxrot.training.journal import Journal
 from jaxrot.training.schedule import Schedule
 from jaxrot.training.step import Clock, Outcome, State, TrainStep
@@ -47,13 +51,20 @@ class Loop:
         When this returns, the last checkpoint is on the disk. After SIGTERM or SIGINT it saves and raises SystemExit.
         """
         mesh = data_mesh()
-        state = replicate(state, mesh)
-        first = next(batches)
+        with closing(Feed(batches, mesh)) as feed:
+            self._run(replicate(state, mesh), start, feed, mesh)
+
+    def _run(self, state: State, start: int, feed: Feed, mesh: Mesh) -> None:
+        first = next(feed)
+        size = len(first.tiles)
+
+        @functools.cache
+        def signals(received: int) -> jax.Array:
+            return shard_batch(np.full(size // jax.process_count(), received, np.int32), mesh)
 
         def arguments(step: int, batch: Batch, received: int) -> tuple:
-            batch, signals = shard_batch((batch, np.full(len(batch.tiles), received, np.int32)), mesh)
             progress, rate = step / self.schedule.steps, self.schedule.learning_rate(step)
-            return batch, Clock(np.uint32(self.seed), np.int32(step), np.float32(progress), np.float32(rate)), signals
+            return batch, Clock.at(self.seed, step, progress, rate), signals(received)
 
         logger.info("Compiling the training step.")
         compiled = self.train_step.jit(mesh).lower(state, *arguments(start, first, 0)).compile()
@@ -62,12 +73,12 @@ class Loop:
 
         with ExitStack() as stack:
             received = stack.enter_context(_catching_signals())
-            books = _Books(self, start, stack)
+            books = _Books(self, start, size, feed, stack)
             if self._validates(start) and not validated:  # The run was killed while it validated.
                 books.validate(start, state)
 
             done, running = start, None
-            for batch in itertools.chain([first], batches):
+            for batch in itertools.chain([first], feed):
                 state, outcome = compiled(state, *arguments(done, batch, max(received)))
                 done += 1
                 # Outcomes are read one step late, so that the devices never wait for Python.
@@ -109,7 +120,7 @@ def record_validation(workdir: Workdir, step: int, metrics: dict | None) -> dict
 class _Books:
     """What follows a step. Every process comes to the same decisions, and the first one writes."""
 
-    def __init__(self, loop: Loop, start: int, stack: ExitStack) -> None:
+    def __init__(self, loop: Loop, start: int, batch_size: int, feed: Feed, stack: ExitStack) -> None:
         self.signal = 0
         self._loop = loop
         self._non_finite: list[tuple[int, list[int]]] = []  # the steps in a row that were skipped, with their tiles
@@ -120,7 +131,7 @@ class _Books:
             self._writer = stack.enter_context(
                 closing(CheckpointWriter(loop.workdir, start, steps, loop.keep_checkpoints))
             )
-            self._journal = stack.enter_context(closing(Journal(loop.workdir, start, steps)))
+            self._journal = stack.enter_context(closing(Journal(loop.workdir, start, steps, batch_size, feed)))
 
     def finish(self, step: int, outcome: Outcome) -> None:
         """Waits for step number `step`, counted from 1."""
@@ -144,8 +155,10 @@ class _Books:
     def validate(self, step: int, state: State) -> None:
         assert self._loop.validate is not None
         logger.info("Validating step %d.", step)
+        began = time.monotonic()
         metrics = self._loop.validate(to_host({name: state[name] for name in ("params", "batch_stats")}), step)
         if self._journal:
+            self._journal.leave_out(time.monotonic() - began)
             self._journal.plot(step, "validation", record_validation(self._loop.workdir, step, metrics))
         hosts.barrier()
 

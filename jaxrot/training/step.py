@@ -1,4 +1,8 @@
-"""One training step: augment, differentiate, update. It is pure, and its randomness follows from (seed, step)."""
+"""One training step: augment, differentiate, update. It is pure, and its randomness follows from (seed, step).
+
+Each device works on its own tiles. The devices meet only to add up the losses' counts, the norms' statistics and the
+float32 gradients, so a loop whose length depends on the tiles involves no other device.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +11,16 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jax.sharding import Mesh
+from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike
 
 from data_pipeline.batch import Batch
-from jaxrot.training.devices import over_batch, replicated
+from jaxrot.ops.collectives import device_count, sum_over_devices
+from jaxrot.ops.structures import KEYS_PER_IMAGE, Mean, Means
+from jaxrot.target import current_target, targeting
+from jaxrot.training.devices import BATCH_AXIS, over_batch, replicated
 from jaxrot.training.optimizer import Arrays, Optimizer
 
 State = dict[str, Any]  # "params" and "batch_stats" as Flax has them, and "optimizer"
@@ -25,6 +33,10 @@ class Clock(NamedTuple):
     step: ArrayLike  # [] int32: finished steps
     progress: ArrayLike  # [] float32: step over the run's steps
     learning_rate: ArrayLike  # [] float32
+
+    @classmethod
+    def at(cls, seed: int, step: int, progress: float, learning_rate: float) -> "Clock":
+        return cls(np.uint32(seed), np.int32(step), np.float32(progress), np.float32(learning_rate))
 
 
 class Outcome(NamedTuple):
@@ -52,23 +64,41 @@ class TrainStep:
         return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {}), "optimizer": moments}
 
     def jit(self, mesh: Mesh) -> Any:
-        """The step over `mesh`: the state is replicated and donated, and the batch is split."""
-        everywhere, split = replicated(mesh), over_batch(mesh)
-        on_cpu = mesh.devices.flat[0].platform == "cpu"
+        """The step over `mesh`, for its target: the state is replicated and donated, and the batch is split."""
+        everywhere, split, target = replicated(mesh), over_batch(mesh), current_target(mesh)
+
+        def train_step(state: State, batch: Batch, clock: Clock, signals: jax.Array) -> tuple[State, Outcome]:
+            with targeting(target):
+                return self(state, batch, clock, signals, mesh)
+
+        # On a CPU, the default order of operations needs a quarter more memory and is no quicker.
+        frugal = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
         return jax.jit(
-            self.__call__,
+            train_step,
             in_shardings=(everywhere, split, everywhere, split),
             out_shardings=everywhere,
             donate_argnums=0,
-            # On a CPU, the default order of operations needs a quarter more memory and is no quicker.
-            compiler_options={"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if on_cpu else None,
+            compiler_options=frugal if mesh.devices.flat[0].platform == "cpu" else None,
         )
 
-    def __call__(self, state: State, batch: Batch, clock: Clock, signals: jax.Array) -> tuple[State, Outcome]:
+    def __call__(
+        self, state: State, batch: Batch, clock: Clock, signals: jax.Array, mesh: Mesh | None = None
+    ) -> tuple[State, Outcome]:
         """`signals` [B] int32 holds, beside each tile, the signal that its host has received, or 0."""
         augment_key, model_key = jax.random.split(jax.random.fold_in(jax.random.key(clock.seed), clock.step))
-        inputs = self.augmentation(augment_key, batch)
-        gradients, batch_stats, metrics = self._gradients(state, inputs, model_key, clock.progress)
+        keys = jax.random.split(model_key, (KEYS_PER_IMAGE, len(batch.tiles))).T
+        update: Callable = self._update
+        if mesh is not None:
+            whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
+            update = jax.shard_map(update, mesh=mesh, in_specs=(whole, split, whole), out_specs=whole, check_vma=False)
+        state, metrics, finite = update(state, (*self.augmentation(augment_key, batch), keys), clock)
+        return state, Outcome(metrics, finite, jnp.asarray(batch.tiles), signals.max())
+
+    def _update(self, state: State, inputs: tuple, clock: Clock) -> tuple[State, dict[str, jax.Array], jax.Array]:
+        """One device's part. Every device ends with the same new state, metrics, and whether those are finite."""
+        gradients, batch_stats, means = self._gradients(state, inputs, clock.progress)
+        gradients, means = sum_over_devices((gradients, means))
+        terms, diagnostics = ({name: mean.value for name, mean in part.items()} for part in means)
         trained, moments, norm = self.optimizer.update(
             self._trained(state["params"]),
             gradients,
@@ -77,45 +107,71 @@ class TrainStep:
             jnp.asarray(clock.learning_rate),
         )
         updated = {"params": _with(state["params"], trained), "batch_stats": batch_stats, "optimizer": moments}
+        metrics = {**diagnostics, **terms, "loss": jnp.asarray(sum(terms.values())), "gradient_norm": norm}
 
         watched = [metrics["loss"], norm, *jax.tree.leaves(batch_stats)]
         finite = jnp.isfinite(jnp.concatenate([value.ravel() for value in watched])).all()
         state = jax.tree.map(lambda new, old: old if new is old else jnp.where(finite, new, old), updated, state)
-        return state, Outcome({**metrics, "gradient_norm": norm}, finite, jnp.asarray(batch.tiles), signals.max())
+        return state, metrics, finite
 
     def _trained(self, params: dict) -> Arrays:
         mask = flatten_dict(self.trainable(params), sep="/")
         return {path: value for path, value in flatten_dict(params, sep="/").items() if mask[path]}
 
-    def _gradients(self, state: State, inputs: tuple, key: jax.Array, progress: ArrayLike) -> tuple[Arrays, dict, dict]:
-        """The gradients of the trainable parameters, the new running statistics and the metrics."""
+    def _gradients(self, state: State, inputs: tuple, progress: ArrayLike) -> tuple[Arrays, dict, tuple[Means, Means]]:
+        """This device's share of the trainable parameters' gradients, the new running statistics, and its means."""
         trained = self._trained(state["params"])
 
-        def loss(trained: Arrays, batch_stats: dict, inputs: tuple, key: jax.Array) -> tuple[jax.Array, tuple]:
+        def forward(trained: Arrays, batch_stats: dict, inputs: tuple) -> tuple[tuple[Means, Means], dict]:
             variables = {"params": _with(state["params"], trained), "batch_stats": batch_stats}
-            result: Any = self.model.apply(variables, *inputs, key, progress, method="losses", mutable=["batch_stats"])
-            (terms, diagnostics), updates = result
-            metrics = {**diagnostics, **terms, "loss": sum(terms.values())}
-            return metrics["loss"], (updates["batch_stats"], metrics)
+            result: Any = self.model.apply(variables, *inputs, progress, method="losses", mutable=["batch_stats"])
+            return jax.tree.map(jnp.float32, result[0]), result[1]["batch_stats"]
+
+        def loss(trained: Arrays, batch_stats: dict, inputs: tuple, counts: dict | None = None) -> tuple[Any, tuple]:
+            means, batch_stats = forward(trained, batch_stats, inputs)
+            counts = counts or sum_over_devices(_counts(means[0]))
+            return sum(Mean(term.total, counts[name]).value for name, term in means[0].items()), (batch_stats, means)
 
         differentiate = jax.grad(loss, has_aux=True)
         if self.accumulate == 1:
-            gradients, (batch_stats, metrics) = differentiate(trained, state["batch_stats"], inputs, key)
-            return gradients, batch_stats, metrics
+            gradients, (batch_stats, means) = differentiate(trained, state["batch_stats"], inputs)
+            return gradients, batch_stats, means
 
-        def add_micro_batch(carry: tuple, micro_batch: tuple) -> tuple[tuple, dict]:
-            mean, batch_stats = carry
-            gradients, (batch_stats, metrics) = differentiate(trained, batch_stats, *micro_batch)
-            return (jax.tree.map(lambda m, g: m + g / self.accumulate, mean, gradients), batch_stats), metrics
+        # Each term is divided by the whole batch's count, which only a pass over every micro-batch can tell. That pass
+        # has no gradient, and the compiler drops all of it that no count depends on.
+        def count(carry: None, micro_batch: tuple) -> tuple[None, dict]:
+            return carry, _counts(forward(trained, state["batch_stats"], micro_batch)[0][0])
 
-        # Micro-batch i takes tiles i, i + accumulate, ...: each device keeps its own tiles, on any device count.
+        counts = sum_over_devices(self._over_micro_batches(count, None, inputs)[1])
+
+        def add(carry: tuple, micro_batch: tuple) -> tuple[tuple, tuple]:
+            total, batch_stats = carry
+            gradients, (batch_stats, means) = differentiate(trained, batch_stats, micro_batch, counts)
+            return (jax.tree.map(jnp.add, total, gradients), batch_stats), means
+
+        start = jax.tree.map(jnp.zeros_like, trained), state["batch_stats"]
+        (gradients, batch_stats), means = self._over_micro_batches(add, start, inputs)
+        return gradients, batch_stats, means
+
+    def _over_micro_batches(self, function: Callable, carry: Any, inputs: tuple) -> tuple[Any, Any]:
+        """`lax.scan` over the micro-batches of `inputs`, with the outputs added up."""
+        # Micro-batch i takes tiles i, i + accumulate, ...: the same ones on any device count.
         micro_batches = jax.tree.map(lambda x: x.reshape(-1, self.accumulate, *x.shape[1:]).swapaxes(0, 1), inputs)
-        (gradients, batch_stats), metrics = jax.lax.scan(
-            add_micro_batch,
-            (jax.tree.map(jnp.zeros_like, trained), state["batch_stats"]),
-            (micro_batches, jax.random.split(key, self.accumulate)),
-        )
-        return gradients, batch_stats, jax.tree.map(jnp.mean, metrics)
+
+        def in_turn(state: tuple, micro_batch: tuple) -> tuple[tuple, Any]:
+            # Unrolled micro-batches must still follow one another, or they would save no memory.
+            (carry, _), micro_batch = jax.lax.optimization_barrier((state, micro_batch))
+            carry, output = function(carry, micro_batch)
+            return (carry, sum(jax.tree.leaves(output))), output
+
+        # Norms that sum over the devices would put collectives in the loop.
+        unroll = device_count() > 1 and self.model.normalises_over_batch
+        (carry, _), outputs = jax.lax.scan(in_turn, (carry, jnp.zeros(())), micro_batches, unroll=unroll)
+        return carry, jax.tree.map(jnp.sum, outputs)
+
+
+def _counts(terms: Means) -> dict[str, ArrayLike]:
+    return {name: jax.lax.stop_gradient(term.count) for name, term in terms.items()}
 
 
 def _with(params: dict, trained: Arrays) -> dict:

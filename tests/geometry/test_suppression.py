@@ -5,6 +5,8 @@ import pytest
 from jaxrot import geometry
 from tests.geometry.oracles import random_boxes
 
+pytestmark = pytest.mark.usefixtures("target")
+
 COUNT = 700  # several blocks, the last one partly full
 
 
@@ -69,6 +71,16 @@ def test_the_threshold_is_strict_and_crossed_slender_boxes_both_stay():
     assert geometry.nms(halves, [0.1, 0.9], 0.499).tolist() == [False, True]
     assert geometry.nms(crossed, [0.1, 0.9], 0.1).tolist() == [True, True]
     assert geometry.nms(halves, [0.1, np.nan], 0.1).tolist() == [True, False]
+
+
+def test_a_chain_that_runs_through_several_large_blocks():
+    rects = np.float32([0, 0, 10, 4]) + np.outer(6 * np.arange(4500), [1, 0, 1, 0])
+    rects[np.r_[:2000, 2100:4050, 4150:4500], 1::2] += 9 * np.arange(1, 4301)[:, None]  # only two stretches are chained
+    count = len(rects)
+    overlap = np.asarray(geometry.rect_iou(rects[:, None], rects))
+    expected = plain_nms(overlap, -rects[:, 0], np.full(count, 0.1), np.zeros(count), np.ones(count, bool))
+    assert (~expected).sum() >= 99
+    np.testing.assert_array_equal(geometry.rect_nms(rects, -rects[:, 0], 0.1), expected)
 
 
 def test_no_boxes_and_mismatched_scores():

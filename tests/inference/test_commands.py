@@ -30,7 +30,7 @@ def project(tmp_path, monkeypatch):
     """The current folder, laid out as the demo leaves it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jaxrot.inference.detector.build_model", lambda config: Measurer())
-    monkeypatch.setattr("jaxrot.training.devices.enable_compilation_cache", lambda: None)
+    monkeypatch.setattr("jaxrot.training.compilation_cache.enable_compilation_cache", lambda: None)
     Workdir(RUN).write_config(make_config(data__name="demo"))
     Workdir(RUN).write_trained_on({"some other scene"})
     save_variables(RUN, VARIABLES)

@@ -70,7 +70,7 @@ def test_focal_loss_is_optaxs_and_has_the_right_gradient(gamma):
     np.testing.assert_allclose(gradients, central_differences(plain, logits[:, None])[:, 0], atol=1e-5)
 
 
-def test_the_sparse_sum_drops_no_positive_however_many_chunks_it_takes():
+def test_the_sparse_sum_drops_no_positive_however_many_chunks_it_takes(target):
     rng = np.random.default_rng(0)
     deltas, weights = rng.normal(size=(3, 50, 2)), rng.normal(size=50)
 

@@ -11,7 +11,7 @@ from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, init_variables, trainable_mask, variable_shapes
 from jaxrot.ops.levels import flatten_levels
 from jaxrot.ops.sampling import Sampler
-from jaxrot.ops.structures import Targets
+from jaxrot.ops.structures import KEYS_PER_IMAGE, Targets
 
 CAPACITY = 3000
 EXTENTS = np.array([[64, 64], [50, 60]])
@@ -58,12 +58,13 @@ def step(tiny):
     images = np.random.default_rng(0).uniform(0, 255, (2, 64, 64, 3)).astype(np.float32)
 
     def loss(params, targets):
-        (terms, diagnostics), updates = model.apply(
+        means, updates = model.apply(
             {**variables, "params": params},
-            *(images, EXTENTS, targets, jax.random.key(1), 0.5),
+            *(images, EXTENTS, targets, jax.random.split(jax.random.key(1), (2, KEYS_PER_IMAGE)), 0.5),
             method="losses",
             mutable=["batch_stats"],
         )
+        terms, diagnostics = ({name: mean.value for name, mean in part.items()} for part in means)
         return sum(terms.values()), (terms, diagnostics, updates["batch_stats"])
 
     gradient = jax.jit(jax.grad(loss, has_aux=True))
@@ -120,7 +121,8 @@ def test_the_sparse_rpn_loss_is_the_dense_one_in_value_and_gradient(tiny):
     params = jax.tree.map(lambda x: rng.normal(0, 0.2, x.shape).astype(np.float32), variables["params"]["head"]["rpn"])
 
     def sparse(rpn, features):
-        return sum(rpn.losses(*flatten_levels(features, rpn.strides), EXTENTS[:1], given, key[None])[0].values())
+        terms, _ = rpn.losses(*flatten_levels(features, rpn.strides), EXTENTS[:1], given, key[None])
+        return sum(term.value for term in terms.values())
 
     def dense(rpn, features):
         logits, deltas = (jax.numpy.hstack(part)[0] for part in zip(*map(rpn, features), strict=True))

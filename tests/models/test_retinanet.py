@@ -12,9 +12,10 @@ from jaxrot.config import retinanet
 from jaxrot.losses import build_box_loss
 from jaxrot.models.retinanet import RetinaNetHead, Tower
 from jaxrot.models.retinanet_anchors import FAMILIES, cell_anchors, level_anchors
-from jaxrot.models.retinanet_assignment import assign_anchors, assign_nearby
+from jaxrot.ops.anchor_assignment import assign_anchors
 from jaxrot.ops.selection import Selection
 from jaxrot.ops.structures import Targets
+from jaxrot.target import CPU, targeting
 from tests.geometry.oracles import polygon_iou, random_boxes
 
 DEFAULTS = retinanet.defaults()
@@ -48,17 +49,18 @@ def plain_assignment(overlap, valid, rescue, positive_iou=0.5, negative_iou=0.4)
 
 
 @pytest.mark.parametrize(
-    ("search", "family", "rescue"),
-    [(assign_nearby, "R", False), (assign_nearby, "mmrotate", True), (assign_anchors, "mmrotate", True)],
+    ("family", "side", "rescue"), [("R", 296, False), ("mmrotate", 296, True), ("mmrotate", 360, True)]
 )
-def test_assignment_is_that_of_the_full_overlap_matrix(search, family, rescue):
+def test_assignment_is_that_of_the_full_overlap_matrix(target, family, side, rescue):
     rng = np.random.default_rng(0)
-    anchors = np.asarray(jax.jit(lambda: anchors_of(family, 296))())
+    anchors = np.asarray(jax.jit(lambda: anchors_of(family, side))())
     boxes = np.stack([random_boxes(rng, 30, 296, sides) for sides in ((2, 60), (10, 400), (10, 60))])
     boxes[0, 0], boxes[0, 1, 2:4], boxes[0, 2, :2], boxes[0, 4] = (150, 150, 280, 2, 0.7), 0, -900, boxes[0, 3]
     valid = rng.random((3, 30)) < [[0.9], [0.8], [0]]
     valid[0, :5], boxes[~valid] = True, np.nan
-    found = jax.jit(functools.partial(search, positive_iou=0.5, negative_iou=0.4, rescue=rescue))(anchors, boxes, valid)
+    found = jax.jit(functools.partial(assign_anchors, positive_iou=0.5, negative_iou=0.4, rescue=rescue))(
+        anchors, boxes, valid
+    )
     labels = np.where(found.positive, found.index, np.where(found.negative, -1, -2))
     for image in range(3):
         overlap = np.asarray(geometry.pairwise_iou(boxes[image], anchors.reshape(-1, 5)))
@@ -73,10 +75,15 @@ def test_assignment_is_that_of_the_full_overlap_matrix(search, family, rescue):
 def test_a_million_anchors_and_3000_objects_need_no_overlap_matrix():
     assignment = jax.jit(lambda boxes, valid: assign_anchors(anchors_of("R", 1024), boxes, valid, 0.5, 0.4, True))
     boxes = random_boxes(np.random.default_rng(0), 3000, 1024, (12, 50))[None]
-    compiled = assignment.lower(boxes, np.ones((1, 3000), bool)).compile()
+    with targeting(CPU):
+        compiled = assignment.lower(boxes, np.ones((1, 3000), bool)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 200e6  # the matrix would take 14 GB
     found = compiled(boxes, np.arange(3000)[None] % 100 == 99)
     assert set(np.asarray(found.index)[np.asarray(found.positive)]) == set(range(99, 3000, 100))
+
+
+def values(means):
+    return {name: mean.value for name, mean in means.items()}
 
 
 def build(loss="l1", classes=2, **fields):
@@ -102,7 +109,7 @@ def random_parameters(head, features):
 
 
 @pytest.mark.parametrize("fields", [{}, {"match": "enclosing"}, {"task": "horizontal"}])
-def test_losses_are_those_of_a_plain_loop_over_the_anchors(fields):
+def test_losses_are_those_of_a_plain_loop_over_the_anchors(target, fields):
     head, (features, extents, targets) = build(**fields), inputs()
     variables = random_parameters(head, features)
 
@@ -112,7 +119,8 @@ def test_losses_are_those_of_a_plain_loop_over_the_anchors(fields):
             variables, features, extents, targets, None, 0.0, method="losses"
         )
 
-    levels, (found, diagnostics) = run(variables)
+    levels, means = run(variables)
+    found, diagnostics = map(values, means)
     anchors = np.concatenate([level[0] for level in levels]).reshape(-1, 5)
     logits, deltas = (np.concatenate([level[k] for level in levels], axis=1) for k in (1, 2))
     boxes = targets.boxes[0]
@@ -138,7 +146,9 @@ def test_the_constraint_head_ignores_padding_and_logs_its_gates():
     variables = random_parameters(head, features)
 
     def total(variables, targets, progress):
-        terms, diagnostics = head.apply(variables, features, extents, targets, None, progress, method="losses")
+        terms, diagnostics = map(
+            values, head.apply(variables, features, extents, targets, None, progress, method="losses")
+        )
         return sum(terms.values()), diagnostics
 
     run = jax.jit(jax.value_and_grad(total, has_aux=True))

@@ -5,8 +5,8 @@ import pytest
 from jax import lax
 
 from jaxrot.ops.convolution import convolve
+from jaxrot.ops.cpu.winograd import winograd_convolve
 from jaxrot.ops.max_pool import max_pool
-from jaxrot.ops.winograd import winograd_convolve
 
 
 def plain(x, kernel, stride=1):
@@ -34,6 +34,7 @@ def normal(*shape):
 @pytest.mark.parametrize(
     ("size", "stride", "sides", "channels"),
     [
+        (1, 1, (7, 6), 4),
         (1, 2, (7, 6), 4),
         (3, 2, (8, 7), 4),
         (3, 2, (8, 6), 4),
@@ -42,7 +43,7 @@ def normal(*shape):
         (3, 1, (48, 50), 128),
     ],
 )
-def test_every_form_of_convolution_equals_the_direct_one(size, stride, sides, channels):
+def test_every_form_of_convolution_equals_the_direct_one(target, size, stride, sides, channels):
     inputs = normal(2, *sides, channels), normal(size, size, channels, channels + 1)
     assert_same_values_and_gradients(lambda *a: convolve(*a, stride), lambda *a: plain(*a, stride), *inputs)
 

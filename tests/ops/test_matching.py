@@ -12,6 +12,8 @@ from jaxrot.ops.anchors import anchor_rects, cluster_ratios
 from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.sampling import Sampler
 from jaxrot.ops.selection import Selection, select_detections
+from jaxrot.ops.top_k import top_k
+from jaxrot.target import CPU, GPU, targeting
 
 
 def test_anchors_run_by_row_column_ratio_and_scale():
@@ -45,7 +47,7 @@ def run_assign(rescue, candidates, objects, valid, usable):
 
 
 @given(st.integers(0, 1000), st.sampled_from([None, 0.0, 0.31]), st.sampled_from([0.0, 0.5, 1.0]))
-def test_assignment_equals_a_plain_loop(seed, rescue, share):
+def test_assignment_equals_a_plain_loop(target, seed, rescue, share):
     rng = np.random.default_rng(seed)
     corners = rng.integers(0, 10, (70, 2))  # whole numbers, so that there are ties
     rects = np.hstack([corners, corners + rng.integers(1, 6, (70, 2))]).astype(np.float32)
@@ -61,6 +63,44 @@ def test_assignment_equals_a_plain_loop(seed, rescue, share):
     np.testing.assert_array_equal(np.where(got.positive, got.index, -1), owner)
     np.testing.assert_array_equal(got.negative, usable & (owner < 0) & (iou.max(axis=0) < 0.27))
     np.testing.assert_allclose(got.iou, iou.max(axis=0), atol=1e-6)
+
+
+def in_both_forms(function, *arguments):
+    found = []
+    for each in (CPU, GPU):
+        with targeting(each):
+            found.append(jax.device_get(function(*arguments)))
+    return found
+
+
+@pytest.mark.parametrize("rescue", [None, 0.0, 0.31])
+def test_a_million_anchors_meet_their_objects_in_chunks_and_get_the_same_labels(rescue):
+    rng = np.random.default_rng(0)
+    anchors = np.asarray(anchor_rects((256, 256), 4, (4.0, 8.0), (0.25, 1.0, 4.0)))
+    corners = rng.integers(0, 200, (2, 200, 2))  # whole numbers and close together: ties within and between chunks
+    objects = np.dstack([corners, corners + rng.integers(4, 40, corners.shape)]).astype(np.float32)
+    objects[:, -20:] = objects[:, :20]
+    valid, usable = rng.random((2, 200)) < [[0.95], [0.1]], rng.random(len(anchors)) < 0.9
+    batched = jax.vmap(run_assign, (None, None, 0, 0, None))
+    plain, chunked = in_both_forms(batched, rescue, anchors, objects, valid, usable)
+    assert len(set(plain.index[0, plain.positive[0]])) > 90  # more than a chunk holds
+    jax.tree.map(np.testing.assert_array_equal, chunked, plain)
+
+
+@given(st.integers(0, 1000), st.sampled_from([(5003, 1), (5003, 20), (5003, 300), (5003, 6000)]), st.integers(1, 9000))
+def test_top_k_is_the_start_of_a_stable_sort(target, seed, sizes, distinct):
+    rng, (size, k) = np.random.default_rng(seed), sizes
+    values = np.where(rng.random(size) < rng.random() ** 8, rng.integers(1, distinct + 1, size), -np.inf)
+    wanted = np.argsort(-values, kind="stable")[:k]
+    best, index = jax.jit(top_k, static_argnums=1)(np.float32(values), k)
+    np.testing.assert_array_equal(index, wanted)
+    np.testing.assert_array_equal(best, values[wanted])
+
+
+@pytest.mark.parametrize("method", ["random", "dprl", "hardest"])
+def test_both_targets_draw_the_same_sample_from_many_candidates(method):
+    iou = np.random.default_rng(0).random(3000, np.float32).round(2) ** 4
+    jax.tree.map(np.testing.assert_array_equal, *in_both_forms(draw, Sampler(24, 0.5, method), iou))
 
 
 @jax.jit(static_argnums=0)
@@ -105,7 +145,7 @@ def test_positives_by_iou_bin(method, present, wanted):
 
 
 @pytest.mark.parametrize(("candidates", "limit", "count"), [(6, 6, 3), (4, 3, 3), (3, 6, 2), (6, 2, 2)])
-def test_selection_suppresses_within_a_class_and_reports_its_caps(candidates, limit, count):
+def test_selection_suppresses_within_a_class_and_reports_its_caps(target, candidates, limit, count):
     boxes = np.array([[[10, 10, 8, 4, 0.1]], [[11, 10, 8, 4, 0.1]], [[50, 50, 8, 4, 0]]], np.float32)
     scores = np.array([[0.9, 0.02], [0.8, 0.7], [0.6, 0.05]], np.float32)
     found = jax.jit(select_detections, static_argnums=2)(boxes, scores, Selection(0.05, 0.1, candidates, limit))

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 
-from jaxrot.ops import levels as levels_module
 from jaxrot.ops.levels import flatten_levels, read_neighbourhoods
 from jaxrot.ops.roi_align import RoIAlign, align_orientations
 
@@ -60,7 +59,7 @@ def loop(pooler, features, box):
 
 
 @given(st.sampled_from(sorted(POOLERS)), st.integers(0, 1000))
-def test_pooling_equals_a_plain_loop(name, seed):
+def test_pooling_equals_a_plain_loop(target, name, seed):
     rng = np.random.default_rng(seed)
     features, boxes = pyramid(rng), random_boxes(rng, 8)
     boxes[:3, 4] = 0
@@ -81,10 +80,8 @@ def test_orientations_shift_as_in_a_plain_loop(mmcv_blend, neighbour):
     np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("one_at_a_time", [True, False], ids=["cpu form", "accelerator form"])
 @pytest.mark.parametrize("invariant", [False, True], ids=["RoIAlign", "RiRoIAlign"])
-def test_gradients_match_finite_differences_and_stop_at_the_boxes(invariant, one_at_a_time, monkeypatch):
-    monkeypatch.setattr(levels_module, "_one_at_a_time", lambda: one_at_a_time)
+def test_gradients_match_finite_differences_and_stop_at_the_boxes(invariant, target):
     rng = np.random.default_rng(1)
     features, boxes = pyramid(rng), random_boxes(rng, 12)
     function = jax.jit(lambda features, boxes: pool.__wrapped__(POOLERS["exact"], features, boxes, invariant))

@@ -10,7 +10,7 @@ from jaxrot.config.checks import differences
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model
 from jaxrot.models.weights.backbone import resolve_backbone
-from jaxrot.ops.structures import Targets
+from jaxrot.ops.structures import KEYS_PER_IMAGE, Targets
 from jaxrot.sweep.plan import load_sweep, plan_runs
 
 ROOT = Path(__file__).parents[2]
@@ -62,7 +62,13 @@ def test_losses_and_backbones_mix_with_either_detector(arguments):
     config, _ = load_config(spec, overrides)
     model, key = build(config), jax.random.key(0)
     targets = Targets(np.ones((1, 2, 5), np.float32), np.zeros((1, 2), np.int32), np.ones((1, 2), bool))
-    inputs = np.zeros((1, 64, 64, 3), np.float32), np.full((1, 2), 64), targets, key, 0.5
+    inputs = (
+        np.zeros((1, 64, 64, 3), np.float32),
+        np.full((1, 2), 64),
+        targets,
+        jax.random.split(key, (1, KEYS_PER_IMAGE)),
+        0.5,
+    )
     (terms, diagnostics), _ = jax.eval_shape(
         lambda: model.init_with_output(key, *jax.device_put(inputs), method="losses")
     )

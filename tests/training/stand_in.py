@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import time
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -16,7 +17,9 @@ import numpy as np
 from flax.traverse_util import path_aware_map
 
 from data_pipeline.batch import Batch
-from jaxrot.training import checkpoints, hosts
+from jaxrot.models.layers import BatchNorm
+from jaxrot.ops.structures import Mean
+from jaxrot.training import checkpoints, feed, hosts
 from jaxrot.training.devices import check_batch_size
 from jaxrot.training.fit import fit
 from jaxrot.training.optimizer import Optimizer
@@ -31,25 +34,25 @@ BAD_LOSS, BAD_GRADIENT = 1e30, 0.0  # values of a tile's first corner
 
 
 class StandIn(nn.Module):
-    """Regresses a number per image. Without `coupled`, images are independent and nothing is random."""
+    """Regresses a number per image."""
 
-    coupled: bool = True
+    normalises_over_batch: bool = True
 
     @nn.compact
-    def losses(self, images, extents, targets, key, progress):
+    def losses(self, images, extents, targets, keys, progress):
         x = nn.Dense(64, name="frozen")(images.reshape(len(images), -1) / 255.0)
         x = nn.Dense(64, use_bias=False, name="hidden")(x)
-        x = nn.BatchNorm(use_running_average=not self.coupled, momentum=0.9, name="norm")(x)
-        if self.coupled:
-            x += 0.1 * jax.random.normal(key, x.shape)
+        x = BatchNorm(name="norm")(x, self.normalises_over_batch)
+        x += 0.1 * jax.vmap(lambda key: jax.random.normal(key, x.shape[1:]))(keys[:, 0])
         found = nn.Dense(1, name="out")(jnp.tanh(x))[:, 0]
         # The root is finite at a target of 0, and its gradient is not.
-        terms = {"fit": jnp.mean((found - targets) ** 2), "root": 0.01 * jnp.sqrt((found**2 + 1) * targets**2).mean()}
-        return terms, {"progress": progress, "draw": jax.random.uniform(key)}
+        terms = {"fit": (found - targets) ** 2, "root": 0.01 * jnp.sqrt((found**2 + 1) * targets**2)}
+        diagnostics = {"progress": jnp.full(len(x), progress), "draw": jax.vmap(jax.random.uniform)(keys[:, 1])}
+        return tuple({name: Mean(each.sum(), len(x)) for name, each in part.items()} for part in (terms, diagnostics))
 
 
-def augment(key, batch, noise=1.0):
-    images = batch.images + noise * jax.random.normal(key, batch.images.shape)
+def augment(key, batch):
+    images = batch.images + jax.random.normal(key, batch.images.shape)
     return images, batch.extents, batch.quads[:, 0, 0, 0]
 
 
@@ -100,6 +103,8 @@ def train_and_evaluate(config, data, path, chosen=()):
         assert set(variables) == {"params", "batch_stats"}
         return dict.fromkeys(("ap50", "ap75", "map"), next(scores))
 
+    # A mishap must come when the loop takes its batch, and not while that is read ahead.
+    @mock.patch.object(feed, "read_ahead", (lambda batches: batches) if mishaps else feed.read_ahead)
     def run():
         check_same_run(workdir, config)
         fit(

@@ -15,8 +15,9 @@ from tests.training import stand_in
 
 @cache
 def compiled(coupled, accumulate):
-    augment = partial(stand_in.augment, noise=float(coupled))
-    step = TrainStep(stand_in.StandIn(coupled), augment, Optimizer(weight_decay=0.1), stand_in.trainable, accumulate)
+    step = TrainStep(
+        stand_in.StandIn(coupled), stand_in.augment, Optimizer(weight_decay=0.1), stand_in.trainable, accumulate
+    )
     return step.initial_state(stand_in.initial_variables()), step.jit(data_mesh())
 
 

@@ -1,7 +1,6 @@
-"""Greedy non-maximum suppression, exact, in blocks.
+"""NMS on a CPU: small blocks, each checked against the boxes of its labels kept so far, then settled within itself.
 
-Boxes are sorted by label and falling score. Each block is first checked against the boxes of its labels kept so far,
-then settled within itself. The loops run only as far as there are valid and kept boxes, and memory is linear.
+The loops run only as far as there are valid and kept boxes.
 """
 
 import functools
@@ -11,74 +10,20 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrot.geometry.arrays import Values, as_floats, columns
-from jaxrot.geometry.overlap import Frame, frame_areas, rect_areas, to_frame
+from jaxrot.geometry.overlap import Frame
 
 _BLOCK = 128
 _SLAB = 1024  # kept boxes that are screened at once
 _MANY = 4096  # above this many rotated boxes, screening out the distant ones pays
 
 
-def nms(boxes: Values, scores: Values, threshold: Values, *, labels: Values = None, valid: Values = None) -> jax.Array:
-    """Which of the boxes [N, 5] greedy NMS keeps -> [N] bool, in input order.
-
-    A box goes when a kept box with a higher score [N] overlaps it by IoU > threshold. Of equal scores the first wins.
-    Boxes with different integer `labels` [N] never meet. Those that are not `valid` [N], or not finite, are never kept.
-    `threshold` is a number, or [N] with the threshold at which each box goes.
-    """
-    return _suppress(as_floats(boxes, 5), *_arguments(scores, threshold, labels, valid))
-
-
-def rect_nms(
-    rects: Values, scores: Values, threshold: Values, *, labels: Values = None, valid: Values = None
-) -> jax.Array:
-    """`nms` for upright rectangles [N, 4]."""
-    return _suppress(as_floats(rects, 4), *_arguments(scores, threshold, labels, valid))
-
-
-def _arguments(scores: Values, threshold: Values, labels: Values, valid: Values) -> tuple[jax.Array | None, ...]:
-    labels = None if labels is None else jnp.asarray(labels, jnp.int32)
-    valid = None if valid is None else jnp.asarray(valid, bool)
-    return as_floats(scores), as_floats(threshold), labels, valid
-
-
-@jax.jit
-def _suppress(
-    shapes: jax.Array, scores: jax.Array, threshold: jax.Array, labels: jax.Array | None, valid: jax.Array | None
-) -> jax.Array:
-    if shapes.ndim != 2 or scores.shape != shapes.shape[:1]:
-        raise ValueError(f"expected one score for each box, got {list(scores.shape)} for {list(shapes.shape)}")
-    count = len(scores)
-    if count == 0:
-        return jnp.zeros(0, bool)
-    shapes, scores = lax.stop_gradient((shapes, scores))
-    usable = jnp.isfinite(shapes).all(-1) & ~jnp.isnan(scores) & (True if valid is None else valid)
-    group = jnp.where(usable, 0 if labels is None else labels, jnp.iinfo(jnp.int32).max)
-    group, _, order = lax.sort((group, -scores, jnp.arange(count)), num_keys=2, is_stable=True)
-
-    rotated = shapes.shape[1] == 5
-    screen = rotated and count > _MANY
-    padding = -count % (_SLAB if screen else _BLOCK)
-    table = jnp.stack(to_frame(shapes[order]) if rotated else columns(shapes[order]))
-    keep = _greedy(
-        _rotated_areas if rotated else rect_areas,
-        jnp.pad(table, ((0, 0), (0, padding))),
-        jnp.pad(group, (0, padding), mode="edge"),
-        jnp.pad(jnp.broadcast_to(threshold, count)[order], (0, padding)),
-        usable.sum(),
-        screen,
-    )
-    return jnp.zeros(count, bool).at[order].set(keep[:count], unique_indices=True)
-
-
-def _rotated_areas(a: tuple[jax.Array, ...], b: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array]:
-    return frame_areas(Frame(*a), Frame(*b))
-
-
-def _greedy(
-    areas: Callable, table: jax.Array, group: jax.Array, threshold: jax.Array, count: jax.Array, screen: bool
-) -> jax.Array:
+def greedy(beats: Callable, table: jax.Array, group: jax.Array, threshold: jax.Array, count: jax.Array) -> jax.Array:
     """NMS over the first `count` of the sorted boxes in `table` [K, N] -> [N] bool."""
+    given = len(group)
+    screen = len(table) == len(Frame._fields) and given > _MANY
+    padding = (0, -given % (_SLAB if screen else _BLOCK))
+    table, threshold = jnp.pad(table, ((0, 0), padding)), jnp.pad(threshold, padding)
+    group = jnp.pad(group, padding, mode="edge")
     size, slots = len(group), jnp.arange(_BLOCK)
     block_at = functools.partial(lax.dynamic_slice_in_dim, slice_size=_BLOCK, axis=-1)
 
@@ -88,8 +33,7 @@ def _greedy(
         own_table, own_group, own_threshold = (block_at(array, start) for array in (table, group, threshold))
 
         def beaten_by(other_table: jax.Array, other_group: jax.Array, eligible: jax.Array) -> jax.Array:
-            shared, area_a, area_b = areas(tuple(other_table[:, :, None]), tuple(own_table[:, None, :]))
-            overlaps = shared > own_threshold * (area_a + area_b - shared)
+            overlaps = beats(other_table[:, :, None], own_table[:, None, :], own_threshold)
             return overlaps & (other_group[:, None] == own_group) & eligible  # [other, own]
 
         first, last = jnp.sum((kept_group < own_group[0]) & (jnp.arange(size) < kept)), kept
@@ -115,7 +59,7 @@ def _greedy(
         )
 
     state = jnp.zeros(size, bool), jnp.zeros_like(table), jnp.zeros_like(group), jnp.zeros_like(count)
-    return lax.fori_loop(0, -(-count // _BLOCK), settle, state)[0]
+    return lax.fori_loop(0, -(-count // _BLOCK), settle, state)[0][:given]
 
 
 def _near(table: jax.Array, first: jax.Array, last: jax.Array, own_table: jax.Array) -> jax.Array:

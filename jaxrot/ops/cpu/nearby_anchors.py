@@ -1,11 +1,9 @@
-"""Max-IoU assignment for a million anchors.
+"""Max-IoU assignment of a million rotated anchors on a CPU, which cannot afford to try them all.
 
-An accelerator tries every anchor against each object. A CPU cannot afford that, and gets the same labels from the
-anchors near each object: runs of neighbouring cells are visited in order of a cheap upper bound on their IoU, until
-that bound is too low to change a label.
+Runs of neighbouring cells are visited in order of a cheap upper bound on their IoU with the object, until that bound is
+too low to change a label.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,45 +13,22 @@ from jax import lax
 
 from jaxrot import geometry
 from jaxrot.geometry.arrays import columns
-from jaxrot.geometry.overlap import frame_iou, rect_areas, to_frame
-from jaxrot.ops.assignment import Assignment, assign
+from jaxrot.geometry.overlap import frame_iou, rect_areas, stacked_frame
+from jaxrot.ops.assignment import Assignment
 
 _RUN = 4  # cells in a run
 _ROUND = 32  # runs visited at once
-_FEW_ANCHORS = 20_000  # up to here, trying them all is as quick
 _SLACK = 1.001  # keeps the bound above an IoU that rounding has raised
-
-
-def assign_anchors(
-    anchors: jax.Array, boxes: jax.Array, valid: jax.Array, positive_iou: float, negative_iou: float, rescue: bool
-) -> Assignment:
-    """Labels anchors [cells, A, 5] for each image's boxes [B, N, 5] and `valid` [B, N]. The fields are [B, cells · A].
-
-    Its `iou` is exact from `negative_iou` up, and may be too low below that.
-    """
-    boxes = lax.stop_gradient(boxes)
-    rule: dict[str, Any] = {"positive_iou": positive_iou, "negative_iou": negative_iou}
-
-    def against_all() -> Assignment:
-        one = functools.partial(assign, frame_iou, _frames(anchors).reshape(-1, 6), **rule)
-        return jax.vmap(functools.partial(one, rescue_iou=0.0 if rescue else None))(_frames(boxes), valid)
-
-    def against_nearby() -> Assignment:
-        return assign_nearby(anchors, boxes, valid, **rule, rescue=rescue)
-
-    if anchors[..., 0].size <= _FEW_ANCHORS:
-        return against_all()
-    return lax.platform_dependent(cpu=against_nearby, default=against_all)
 
 
 def assign_nearby(
     anchors: jax.Array, boxes: jax.Array, valid: jax.Array, positive_iou: float, negative_iou: float, rescue: bool
 ) -> Assignment:
-    """`assign_anchors` by the pruned search."""
+    """`jaxrot.ops.anchor_assignment.assign_anchors` by the pruned search."""
     count, capacity = anchors[..., 0].size, valid.shape[1]
     runs = jnp.pad(anchors, ((0, -len(anchors) % _RUN), (0, 0), (0, 0)), mode="edge")
     runs = runs.reshape(len(runs) // _RUN, -1, 5)  # [R, K, 5]
-    frames, bound_for = _frames(runs).swapaxes(1, 2), _iou_bound(runs)
+    frames, bound_for = stacked_frame(runs).swapaxes(1, 2), _iou_bound(runs)
     floor = min(positive_iou, negative_iou)
 
     def one_image(boxes: jax.Array, valid: jax.Array) -> Assignment:
@@ -62,7 +37,7 @@ def assign_nearby(
         # `owner` is an object's slot, or that plus `capacity` once the anchor is rescued.
         def visit(i: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             slot = slots[i]
-            frame = _frames(boxes[slot])
+            frame = stacked_frame(boxes[slot])
 
             def measure(index: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
                 tops, best, owner, ties = state
@@ -90,15 +65,10 @@ def assign_nearby(
 
         start = tuple(jnp.zeros(runs.shape[:2], dtype) for dtype in (frames.dtype, slots.dtype, bool))
         best, owner, _ = (array.ravel()[:count] for array in lax.fori_loop(0, valid.sum(), visit, start))
-        positive = ((best >= positive_iou) & (best > 0)) | (owner >= capacity)
-        return Assignment(owner % capacity, best, positive, ~positive & (best < negative_iou))
+        return Assignment.of(best, owner, capacity, positive_iou, negative_iou)
 
     # Not vmap: a batched loop would copy every anchor's state in each round.
     return lax.map(lambda image: one_image(*image), (boxes, valid))
-
-
-def _frames(boxes: jax.Array) -> jax.Array:
-    return jnp.stack(to_frame(boxes), axis=-1)
 
 
 def _iou_bound(runs: jax.Array) -> Callable[[jax.Array], jax.Array]:

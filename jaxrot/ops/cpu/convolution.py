@@ -1,0 +1,62 @@
+"""Convolution on a CPU, where XLA's own is slow for many shapes, above all in its gradients."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrot.ops.cpu.winograd import winograd_convolve
+from jaxrot.ops.direct_convolution import direct_convolve
+
+# Below these sizes, Winograd's transforms cost more than the multiplications that they save.
+_WINOGRAD_CHANNEL_PAIRS = 10_000
+_WINOGRAD_CELLS = 32 * 32
+
+
+def convolve_by_shape(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """`jaxrot.ops.convolution.convolve` on a CPU."""
+    size, _, inputs, outputs = kernel.shape
+    if size == 1:
+        return (_widen if inputs < outputs else jnp.matmul)(x[:, ::stride, ::stride], kernel[0, 0])
+    large = inputs * outputs >= _WINOGRAD_CHANNEL_PAIRS and x.shape[1] * x.shape[2] >= _WINOGRAD_CELLS
+    if (size, stride) == (3, 1) and large and x.dtype == jnp.float32:
+        return winograd_convolve(x, kernel)
+    if stride == 2 and x.shape[1] % 2 == x.shape[2] % 2 == 0:
+        # On the stem's three channels, the direct form is five times slower than the folded one on twelve.
+        return _folded(x, kernel) if size == 7 else _halve(x, kernel)
+    return direct_convolve(x, kernel, stride, (size // 2, size // 2))
+
+
+def _folded(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A 3 × 3 or 7 × 7 convolution at stride 2, as one at stride 1 over 2 × 2 blocks moved into the channels."""
+
+    def fold(x: jax.Array) -> jax.Array:
+        blocks = (len(x), x.shape[1] // 2, x.shape[2] // 2)
+        return x.reshape(*blocks[:2], 2, blocks[2], -1).swapaxes(2, 3).reshape(*blocks, -1)
+
+    size = (len(kernel) + 1) // 2
+    taps = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(1, 2 * size, 2 * size, -1)
+    return direct_convolve(fold(x), fold(taps).reshape(size, size, -1, kernel.shape[-1]), 1, (size // 2, size // 2 - 1))
+
+
+@jax.custom_vjp
+def _halve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A 3 × 3 convolution at stride 2. Its input's gradient is the folded form's, as a CPU's dilated one is slow."""
+    return direct_convolve(x, kernel, 2, (1, 1))
+
+
+def _halve_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jax.vjp(_folded, *saved)[1](gradient)[0], jax.vjp(_halve.fun, *saved)[1](gradient)[1]
+
+
+@jax.custom_vjp
+def _widen(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    """`x @ matrix`. A CPU transposes one factor of the matrix's gradient, and this makes it the narrower, `x`."""
+    return x @ matrix
+
+
+def _widen_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, matrix = saved
+    return gradient @ matrix.T, x.reshape(-1, x.shape[-1]).T @ gradient.reshape(-1, gradient.shape[-1])
+
+
+_halve.defvjp(lambda *inputs: (_halve(*inputs), inputs), _halve_backward)
+_widen.defvjp(lambda *inputs: (_widen(*inputs), inputs), _widen_backward)

@@ -1,0 +1,44 @@
+"""The kind of device that a program is traced for. Operations read it to choose their form.
+
+Every form runs on every device and gives the same results, up to rounding. Only the speed differs.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Target(NamedTuple):
+    accelerator: bool
+    bfloat16: bool  # it multiplies bfloat16 faster than float32: a TPU, or NVIDIA's Ampere and later
+
+
+CPU = Target(accelerator=False, bfloat16=False)
+GPU = Target(accelerator=True, bfloat16=True)
+
+_stated = jax.make_user_context(None)  # part of the key of jit's caches, so one target never gets another's trace
+
+
+def target_of(device: Any) -> Target:
+    """The target that suits a device, which may be one that is only compiled for."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return Target(device.platform != "cpu", device.platform == "tpu" or (major.isdigit() and int(major) >= 8))
+
+
+def targeting(target: Target) -> AbstractContextManager:
+    """Within this context, networks are built and operations are traced for `target`."""
+    return _stated(target)
+
+
+def current_target(mesh: jax.sharding.Mesh | None = None) -> Target:
+    """The target that `targeting` has stated. Outside any program, it is that of `mesh` or of the local devices."""
+    return _stated.value or target_of(jax.local_devices()[0] if mesh is None else mesh.devices.flat[0])
+
+
+def map_items(function: Callable, *items: Any) -> Any:
+    """`function` over the first axis of `items`: all at once on an accelerator, and in turn on a CPU."""
+    if current_target().accelerator:
+        return jax.vmap(function)(*items)
+    return jax.lax.map(lambda item: function(*item), items)
