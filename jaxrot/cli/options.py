@@ -66,7 +66,9 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
     group.add_argument("--process-count", type=int, metavar="N", help="how many processes there are")
     group.add_argument("--process-id", type=int, metavar="I", help="which one this is, from 0")
-    group.add_argument("--slurm", action="store_true", help="take those three from Slurm, with one GPU per task")
+    group.add_argument(
+        "--slurm", action="store_true", help="take those three from Slurm: one task a GPU, or one a node"
+    )
     group.add_argument(
         "--peer-timeout",
         type=int,

@@ -1,5 +1,6 @@
 """Several processes that train or evaluate together. With one process, nothing here waits or connects."""
 
+import collections
 import ipaddress
 import itertools
 import logging
@@ -11,20 +12,18 @@ import jax
 import orbax.checkpoint as ocp
 
 from data_pipeline.errors import InputError
+from jaxrot.training.slurm import own_gpus
 
 logger = logging.getLogger(__name__)
 
 # Tiling or compiling may take hours. A dead process is noticed by its missing heartbeat, not by this limit.
 _BARRIER_MILLISECONDS = 24 * 3600 * 1000
-_SLURM_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 _barriers = itertools.count()
 
 
 def connect(coordinator: str | None, count: int | None, index: int | None, *, slurm: bool, timeout: int) -> None:
     """Joins `count` processes as number `index`. With `slurm`, what is None comes from Slurm's variables."""
-    unset = [name for name in _SLURM_VARIABLES if slurm and name not in os.environ]
-    if unset:
-        raise InputError(f"--slurm was given, but {unset[0]} is not set. Start the command with srun.")
+    gpus = own_gpus(os.environ) if slurm else None
     if count is not None and index is not None and not 0 <= index < count:
         raise InputError(f"--process-id={index} must be at least 0 and below --process-count={count}.")
     if timeout < 1:
@@ -33,6 +32,9 @@ def connect(coordinator: str | None, count: int | None, index: int | None, *, sl
     bind_address = coordinator if coordinator is not None and _is_loopback(coordinator) else None
 
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    # By default XLA divides the tuning of a program's kernels among the processes, and each waits for the others' part.
+    # One that finds the program in its own cache, or has no image to predict, would never send that.
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}".strip()
     logger.info("Waiting for the other processes.")
     jax.distributed.initialize(
         coordinator,
@@ -42,9 +44,22 @@ def connect(coordinator: str | None, count: int | None, index: int | None, *, sl
         coordinator_bind_address=bind_address,
         heartbeat_timeout_seconds=timeout,
     )
+    if slurm and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        jax.config.update("jax_cuda_visible_devices", "all" if gpus is None else ",".join(map(str, gpus)))
+    _check_devices()
     if not is_first():
         for package in ("jaxrot", "data_pipeline"):
             logging.getLogger(package).setLevel(logging.ERROR)
+
+
+def _check_devices() -> None:
+    """Each process reads an equal share of a batch."""
+    counts = collections.Counter(device.process_index for device in jax.devices())
+    if len(set(counts.values())) > 1:
+        raise InputError(
+            f"The processes have {', '.join(str(counts[index]) for index in sorted(counts))} devices. "
+            "Give each the same number; with Slurm, by --gpus-per-node."
+        )
 
 
 def is_first() -> bool:

@@ -20,11 +20,15 @@ def launch(words, *, devices=1, stand_in=False, **environment):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=TIMEOUT)
 
 
-def launch_pair(words, *, environments=({}, {}), slurm=False, **options):
-    """Runs two processes of two devices each, as one job."""
+def free_port():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+def launch_pair(words, *, environments=({}, {}), slurm=False, **options):
+    """Runs two processes of two devices each, as one job."""
+    port = free_port()
 
     def one(index):
         flags = [f"--coordinator=127.0.0.1:{port}", "--process-count=2", f"--process-id={index}"]
@@ -46,13 +50,17 @@ def launch_pair(words, *, environments=({}, {}), slurm=False, **options):
         return list(threads.map(one, range(2)))
 
 
-def _main():
+def stay_on_loopback():
     from jax._src.lib import _jax
-
-    import jaxrot.cli.train
 
     # JAX has no setting for this, and would listen at whatever address the machine's name has.
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+
+
+def _main():
+    import jaxrot.cli.train
+
+    stay_on_loopback()
     if sys.argv[1] == "stand-in":
         from tests.training import stand_in
 
