@@ -1,5 +1,6 @@
 """What the parts of the check share: one config and one shape of batch, so that the step is compiled once."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,11 @@ class Settings(NamedTuple):
     batch: int
     dtype: str
     out: str
+    spec: str = "rebidet_sa3_eas"
+    overrides: Sequence[str] = ()
 
     def config(self) -> ConfigDict:
-        config = networks.timed_config("rebidet_sa3_eas", self.dtype, self.small)
+        config = networks.timed_config(self.spec, self.dtype, self.small, self.overrides)
         config.train.batch_size = self.batch
         return config
 

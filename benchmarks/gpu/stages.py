@@ -15,6 +15,7 @@ from jaxrot import geometry
 from jaxrot.models.detector import IMAGENET_MEAN, IMAGENET_STD, Detector
 from jaxrot.ops.levels import flatten_levels
 from jaxrot.ops.selection import select_detections
+from jaxrot.ops.structures import KEYS_PER_IMAGE
 from jaxrot.training.experiment import build_train_step
 
 
@@ -50,10 +51,11 @@ def stages(settings: Settings) -> Result:
     forward("the last NMS", _select, boxes, jnp.stack(votes))
 
     key = jax.random.key(0)
+    keys = jax.random.split(key, (settings.batch, KEYS_PER_IMAGE))
     images, extents, targets = timed("Train: augmentation", step.augmentation, key, batch)
     both_ways("backbone", "backbone", functools.partial(_backbone, train=True), images)
     both_ways("pyramid", "pyramid", _pyramid, maps)
-    both_ways("RPN, RoI stages and losses", "head", _losses, levels, extents, targets, key)
+    both_ways("RPN, RoI stages and losses", "head", _losses, levels, extents, targets, keys)
 
     moments = jax.device_put(step.initial_state(variables)["optimizer"])
     like_params = moments["momentum"]  # the trained arrays' shapes; their values do not change the time
@@ -85,4 +87,4 @@ def _select(model: Detector, boxes: jax.Array, votes: jax.Array) -> Any:
 
 
 def _losses(model: Detector, levels: list[jax.Array], *rest: Any) -> dict[str, jax.Array]:
-    return model.head.losses(levels, *rest, 0.5)[0]
+    return {name: term.value for name, term in model.head.losses(levels, *rest, 0.5)[0].items()}

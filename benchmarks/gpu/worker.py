@@ -2,8 +2,6 @@
 
 import json
 import sys
-from contextlib import nullcontext
-from unittest import mock
 
 import jax
 
@@ -12,14 +10,10 @@ from benchmarks.gpu.settings import Settings
 from benchmarks.gpu.stages import stages
 from benchmarks.gpu.throughput import throughput
 from benchmarks.gpu.training import training
-from jaxrot.training.devices import enable_compilation_cache
+from jaxrot.target import CPU, GPU, targeting
+from jaxrot.training.compilation_cache import enable_compilation_cache
 
 UNWANTED = ("tensorflow", "tensorflow_datasets", "rasterio")
-
-
-def accelerator_forms() -> mock._patch:
-    """Within this context, operations are traced in the forms that they take on a GPU."""
-    return mock.patch.object(jax, "default_backend", return_value="gpu")
 
 
 def main(name: str, arguments: str) -> None:
@@ -28,7 +22,7 @@ def main(name: str, arguments: str) -> None:
     if part is not reference and not settings.small and jax.default_backend() != "gpu":
         raise SystemExit("JAX sees no GPU. Install jax[cuda12], or prove the command on the CPU with --small.")
     enable_compilation_cache()
-    with nullcontext() if part is reference else accelerator_forms():
+    with targeting(CPU if part is reference else GPU):
         result = part(settings)
     if loaded := [package for package in UNWANTED if package in sys.modules]:
         raise SystemExit(f"This check must not need {' or '.join(loaded)}, but it was imported.")

@@ -1,5 +1,7 @@
 """The product's own training step and predictor, set up for timing without data or trained weights."""
 
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 from ml_collections import ConfigDict
@@ -9,39 +11,58 @@ from benchmarks.speed.flops import count_flops
 from data_pipeline.batch import Batch
 from data_pipeline.labels.dota import DOTA_CLASSES
 from jaxrot.config.loading import load_config
-from jaxrot.inference.network import Network, fetch
+from jaxrot.inference.network import Network, detection_program, fetch
 from jaxrot.inference.predictions import Predictions, box_corners
 from jaxrot.models.build import Variables, build_model
 from jaxrot.models.weights.backbone import resolve_backbone
+from jaxrot.ops.anchors import cluster_ratios
 from jaxrot.training.devices import data_mesh, replicate, shard_batch, to_host
 from jaxrot.training.experiment import build_train_step, initial_variables
 from jaxrot.training.step import Clock
 
-_CLUSTERED_RATIOS = (0.25, 0.5, 1.0, 2.0, 4.0)  # in place of K-means on a dataset: only their number costs time
+_DERIVED_TILE, _DERIVED_CROP = (224, 352), 160  # of the `:cpu` recipes that size their input by the data
 
 
-def timed_config(name: str, dtype: str = "float32", small: bool = False) -> ConfigDict:
-    """A shipped config, resolved: frozen as with ImageNet weights, and with a fixed number of boxes into NMS.
-
-    A `small` one has a narrow network and a small tile.
-    """
-    config, _ = load_config(name)
-    model = config.model
+def resolved_without_data(config: ConfigDict) -> ConfigDict:
+    """`config`, with typical values for what it leaves to the data. It is frozen as its weights would have it."""
+    model, data = config.model, config.data
     resolve_backbone(config)
-    model.backbone.weights, model.dtype = "none", dtype
-    model.rpn.ratios = model.rpn.ratios or _CLUSTERED_RATIOS
+    model.backbone.weights = "none"
+    model.rpn.ratios = model.rpn.ratios or _clustered_ratios(model.rpn.clusters)
+    model.retinanet.ratios = model.retinanet.ratios or _clustered_ratios(model.retinanet.clusters)
+    data.classes = data.classes or DOTA_CLASSES.get(data.name, ("ship",))
+    data.tile = data.tile or _DERIVED_TILE
+    config.augment.crop = _DERIVED_CROP if config.augment.crop < 0 else config.augment.crop
+    return config
+
+
+def _clustered_ratios(clusters: int) -> tuple[float, ...]:
+    """In place of K-means on a dataset: only their number costs time."""
+    return cluster_ratios(np.zeros((0, 2)), clusters)
+
+
+def narrow(config: ConfigDict) -> None:
+    """Makes the network narrow and its tile small, in place."""
+    model = config.model
+    config.data.update(tile=(workloads.tile_size(small=True),) * 2, gap=32)
+    model.backbone.update(depth=18, width=8)
+    model.pyramid.channels = 16
+    model.retinanet.update(width=16, depth=2, candidates=100)
+    model.rpn.update(samples=32, candidates=60, proposals=100, train_candidates=60, train_proposals=100)
+    model.roi.update(hidden=32, samples=48)
+
+
+def timed_config(name: str, dtype: str = "float32", small: bool = False, overrides: Sequence[str] = ()) -> ConfigDict:
+    """A shipped config, resolved, with a fixed number of boxes into NMS. A `small` one is narrow."""
+    config, _ = load_config(name, overrides)
+    config.model.dtype = dtype
     # MMRotate's ReDet is for DOTA-v1.0.
     config.data.protocol = "dota-v1.5" if name.startswith("rebidet") else "dota-v1.0"
     config.data.classes = DOTA_CLASSES[config.data.protocol]
     config.predict.update(score_threshold=0.0, candidates=workloads.CANDIDATES)
     if small:
-        config.data.update(tile=(workloads.tile_size(small),) * 2, gap=32)
-        model.backbone.update(depth=18, width=8)
-        model.pyramid.channels = 16
-        model.retinanet.update(width=16, depth=2, candidates=100)
-        model.rpn.update(samples=32, candidates=60, proposals=100, train_candidates=60, train_proposals=100)
-        model.roi.update(hidden=32, samples=48)
-    return config
+        narrow(config)
+    return resolved_without_data(config)
 
 
 def calibrated_variables(config: ConfigDict) -> Variables:
@@ -66,15 +87,19 @@ def calibrated_variables(config: ConfigDict) -> Variables:
 
 def noise_batch(config: ConfigDict, size: int = 1, objects: int = workloads.OBJECTS) -> Batch:
     """`size` of the tiles that MMRotate is given, as the loader would yield them."""
-    tiles = workloads.noise_tiles(config.data.tile[0], len(config.data.classes), size, objects)
+    tiles = workloads.noise_tiles(max(config.data.tile), len(config.data.classes), size, objects)
     quads = box_corners(tiles.boxes.reshape(-1, 5)).reshape(size, objects, 4, 2).astype(np.float32)
-    return Batch(tiles.images, tiles.extents, quads, tiles.labels, tiles.valid, np.arange(size, dtype=np.int32))
+    height, width = config.data.tile
+    extents = np.minimum(tiles.extents, np.int32([height, width]))
+    return Batch(
+        tiles.images[:, :height, :width], extents, quads, tiles.labels, tiles.valid, np.arange(size, dtype=np.int32)
+    )
 
 
 def step_arguments(batch: Batch, step: int = 0) -> tuple:
     """What follows the state in a call of the step."""
     batch, signals = shard_batch((batch, np.zeros(len(batch.tiles), np.int32)), data_mesh())
-    return batch, Clock(np.uint32(0), np.int32(step), np.float32(0), np.float32(workloads.LEARNING_RATE)), signals
+    return batch, Clock.at(0, step, 0.0, workloads.LEARNING_RATE), signals
 
 
 class Training:
@@ -105,6 +130,7 @@ class Prediction:
     def __init__(self, config: ConfigDict, variables: Variables, batch: Batch) -> None:
         network = Network(build_model(config), variables, tuple(config.data.tile), len(batch.images))
         self._start = lambda: network.start(batch.images, batch.extents)
+        self._traced = detection_program(build_model(config), data_mesh()), variables, batch.images, batch.extents
 
     def __call__(self, batches: int = 1) -> list[Predictions]:
         """The last of `batches` batches' detections. Each batch starts before the one before it is fetched."""
@@ -115,4 +141,4 @@ class Prediction:
         return fetch(running)
 
     def flops(self) -> int:
-        return count_flops(self._start)
+        return count_flops(*self._traced)

@@ -8,11 +8,13 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.gpu.worker import UNWANTED, accelerator_forms
+from benchmarks.gpu.waits import count_waits
+from benchmarks.gpu.worker import UNWANTED
 from benchmarks.speed import networks
 from benchmarks.speed.timing import ROOT
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import variable_shapes
+from jaxrot.target import GPU, targeting
 from jaxrot.training.devices import data_mesh
 from jaxrot.training.experiment import build_train_step, initial_variables
 
@@ -34,14 +36,14 @@ def traced():
         step.initial_state(initial_variables(config)),
         *networks.step_arguments(networks.noise_batch(config, 2, 4)),
     )
-    with accelerator_forms():
+    with targeting(GPU):
         return step.jit(data_mesh()).trace(*arguments), arguments
 
 
 def check_lowering(traced):
     lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
     convolutions = [line for line in lines if "stablehlo.convolution" in line]
-    assert sum("bf16" in line for line in convolutions) > len(convolutions) / 2
+    assert all("f32" not in line for line in convolutions)
     assert any("tensor<7x7x3x8xbf16>" in line for line in convolutions), "the stem has its form for the CPU"
     assert not any("callback" in line for line in lines if "custom_call" in line), "the step calls the host"
 
@@ -55,7 +57,7 @@ def test_retinanets_step_lowers_for_cuda():
     config.model.retinanet.update(levels=1, depth=1)
     step = build_train_step(config)
     state = step.initial_state(variable_shapes(step.model))
-    with accelerator_forms():
+    with targeting(GPU):
         check_lowering(step.jit(data_mesh()).trace(state, *networks.step_arguments(networks.noise_batch(config))))
 
 
@@ -72,6 +74,12 @@ def test_a_bfloat16_step_keeps_float32_and_its_losses_stay_close(traced):
     assert len(terms) == 8 and found != wanted
     # Rounding may swap a proposal in or out of a sample of eight.
     np.testing.assert_allclose(found, wanted, rtol=0.05, atol=0.02)
+
+
+def test_a_step_on_real_dota_tiles_seldom_waits_for_the_host(real_data):
+    found = count_waits("rebidet_sa3_eas", ["train.batch_size=1"], real_data / "dota", batches=3)
+    assert found["crowded"][0] >= 600
+    assert max(found["typical"][1]) <= 20 and max(found["typical"][1]) < found["crowded"][1][0] <= 40
 
 
 def test_the_gpu_check_imports_and_feeds_without_tensorflow_or_rasterio(tmp_path):
