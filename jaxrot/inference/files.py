@@ -14,7 +14,7 @@ from data_pipeline.errors import InputError
 from jaxrot.inference.dota_files import result_texts, task_names
 from jaxrot.inference.drawing import READABLE_SCORE, draw_legend, draw_predictions, legend_entries
 from jaxrot.inference.geojson import write_geojson
-from jaxrot.inference.hosts import on_every_host, own_share
+from jaxrot.inference.hosts import on_every_host, own_share, warning_everywhere
 from jaxrot.inference.predictions import Predictions, cap_warning
 from jaxrot.inference.results import Results, stage_results
 from jaxrot.outputs import Outputs
@@ -66,7 +66,7 @@ def predict_files(
         tallies = on_every_host(lambda: _predict(detector, share, staging, formats, picture_score, after_each))
         failures = dict(sorted(failure for tally in tallies for failure in tally["failures"]))
         total, out = len(work["names"]), outputs.folder
-        on_every_host(lambda: results and results.commit(set(range(total)) - set(failures)))
+        on_every_host(lambda: results.commit(set(range(total)) - set(failures)) if results else None)
 
     detections, capped_tiles = (sum(tally[key] for tally in tallies) for key in ("detections", "capped_tiles"))
     if capped_tiles:
@@ -98,7 +98,7 @@ def _predict(
     preview_side = PREVIEW_SIDE if not formats or "png" in formats else 0
     each = detector.predict_each([path for _, path in share.values()], progress=is_first(), preview_side=preview_side)
     progress = tqdm(each, "Predicting", len(share), leave=False, unit="image", disable=None if is_first() else True)
-    with closing(progress):
+    with closing(progress), warning_everywhere():
         for found, (index, (name, path)) in zip(progress, share.items(), strict=True):
             try:
                 if isinstance(found, InputError):
@@ -106,9 +106,8 @@ def _predict(
                 if "geojson" in formats or (not formats and found.georeference):
                     _write_map(staging / f"{index}.geojson", path, found, detector.classes)
                 if found.preview:
-                    _draw(
-                        staging / f"{index}.png", found.preview, found[found.scores >= picture_score], detector.classes
-                    )
+                    confident = found[found.scores >= picture_score]
+                    _draw(staging / f"{index}.png", found.preview, confident, detector.classes)
                 stage_results(staging, index, path, result_texts({name: found}, detector.classes, detector.horizontal))
                 detections, capped_tiles = detections + len(found), capped_tiles + found.capped_tiles
             except InputError as error:

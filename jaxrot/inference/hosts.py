@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import jax
@@ -44,6 +46,16 @@ def on_every_host(work: Callable[[], Any]) -> list[Any]:
     if errors := dict.fromkeys(outcome["error"] for outcome in outcomes if "error" in outcome):
         raise InputError("\n".join(errors))
     return [outcome["value"] for outcome in outcomes]
+
+
+@contextmanager
+def warning_everywhere() -> Iterator[None]:
+    """Lets every process warn, and not only the first: no other knows about the images in its share."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("jaxrot", "data_pipeline")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(min(logger.level, logging.WARNING))
+        yield
 
 
 def leave() -> None:

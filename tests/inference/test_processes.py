@@ -26,15 +26,18 @@ def test_two_processes_write_what_one_does_and_report_each_others_failures(tmp_p
         save_geotiff(tmp_path / "in" / name, pixels=pixels[k : 60 + k, :90])
     for name in ("bad1.png", "bad2.png"):  # Of equal size, so that each process gets one.
         (tmp_path / "in" / name).write_text("not a picture")
-    words = ["predict", f"--workdir={FIXTURE}", tmp_path / "in"]
+    for name in ("plain1.png", "plain2.png"):
+        shutil.copy(FIXTURE / "scene.png", tmp_path / "in" / name)
+    words = ["predict", f"--workdir={FIXTURE}", "--format=dota,geojson,png", tmp_path / "in"]
 
     alone = launch([*words, f"--out={tmp_path / 'one'}"], devices=2)
     pair = launch_pair([*words, f"--out={tmp_path / 'two'}"])
     for result in (alone, *pair):
         assert result.returncode == 2 and "Traceback" not in result.stderr, result.stderr
-        assert all(text in result.stderr for text in ("2 of 6 image(s) failed", "bad1.png", "bad2.png"))
+        assert all(text in result.stderr for text in ("2 of 8 image(s) failed", "bad1.png", "bad2.png"))
+    assert [result.stderr.count("is not georeferenced") for result in pair] == [1, 1]
     assert visible(tmp_path / "two") == visible(tmp_path / "one")
-    assert len(list(tmp_path.glob("two/*.geojson"))) == 4
+    assert len(list(tmp_path.glob("two/*.geojson"))) == 6
     for record in ("files.json", "images.json"):
         assert (tmp_path / "two/.jaxrot" / record).read_text() == (tmp_path / "one/.jaxrot" / record).read_text()
     assert len({line.split()[0] for path in tmp_path.glob("two/Task1*") for line in path.open()}) > 2
