@@ -80,6 +80,9 @@ def config_from_dict(saved: Mapping[str, Any]) -> ConfigDict:
             section[field] = _frozen(value)
         except TypeError as error:
             raise InputError(f"the saved config's {key}: {error}. Restore its earlier value.") from error
+    head = config.model.retinanet
+    if "model.retinanet.field_norm" not in flatten(saved) and head.steerable and head.norm_groups:
+        head.field_norm = False  # Format version 1 has a scale for each channel.
     return config
 
 

@@ -13,6 +13,7 @@ def defaults() -> ConfigDict:
     c.width = 256
     c.norm_groups = 0  # above 0: group norm in the towers, which training from scratch needs
     c.steerable = False  # C8-equivariant convolutions in the towers, all but the last, if the backbone has them
+    c.field_norm = True  # steerable towers' norms treat a field's orientations alike, which keeps them equivariant
 
     c.anchors = "mmrotate"  # 9 upright ones a cell; or RotationDetection's "H" (21 upright) or "R" (54 rotated)
     c.scales = (1.0, 2 ** (1 / 3), 2 ** (2 / 3))  # at 1, a square anchor's side is 4 strides

@@ -4,6 +4,7 @@ A steerable feature map has 8 channels per field: channel = 8 · field + orienta
 """
 
 import dataclasses
+import math
 
 import flax.linen as nn
 import jax
@@ -111,6 +112,25 @@ class BatchNorm(nn.Module):
 
     def _average(self, x: jax.Array) -> jax.Array:
         return x.reshape(-1, x.shape[-1]).mean(axis=0).reshape(-1, self.group).mean(axis=1)
+
+
+class FieldGroupNorm(nn.Module):
+    """Group normalisation that commutes with turns: a group holds whole fields, and a field has one scale and shift.
+
+    There are `groups` groups if that divides the number of fields, and else their greatest common divisor.
+    """
+
+    groups: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """[B, H, W, C] -> the same."""
+        fields = x.shape[-1] // ORIENTATIONS
+        scale = jnp.repeat(self.param("scale", nn.initializers.ones, (fields,)), ORIENTATIONS)
+        bias = jnp.repeat(self.param("bias", nn.initializers.zeros, (fields,)), ORIENTATIONS)
+        norm = nn.GroupNorm(math.gcd(self.groups, fields), epsilon=_NORM_EPSILON, use_scale=False, use_bias=False)
+        return (norm(x.astype(jnp.promote_types(x.dtype, jnp.float32))) * scale + bias).astype(self.dtype)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from jaxrot import geometry
 from jaxrot.losses import BoxLoss, focal_loss
 from jaxrot.losses.choices import check_choice
 from jaxrot.losses.sparse import Terms, sum_over_positives
-from jaxrot.models.layers import Conv, SteerableConv
+from jaxrot.models.layers import Conv, FieldGroupNorm, SteerableConv
 from jaxrot.models.retinanet_anchors import FAMILIES, Family, cell_anchors, level_anchors
 from jaxrot.ops.anchor_assignment import assign_anchors
 from jaxrot.ops.assignment import Assignment
@@ -34,6 +34,7 @@ class Tower(nn.Module):
     width: int
     norm_groups: int
     steerable: bool
+    field_norm: bool
     outputs: int
     bias: float
     dtype: DTypeLike
@@ -44,7 +45,9 @@ class Tower(nn.Module):
         conv: Callable[..., nn.Module] = SteerableConv if self.steerable else functools.partial(Conv, kernel_init=_INIT)
         for i in range(self.depth):
             x = conv(self.width, 3, dtype=self.dtype, name=f"conv{i}")(x)
-            if self.norm_groups:
+            if self.norm_groups and self.steerable and self.field_norm:
+                x = FieldGroupNorm(self.norm_groups, self.dtype, name=f"norm{i}")(x)
+            elif self.norm_groups:
                 x = nn.GroupNorm(self.norm_groups, epsilon=1e-5, dtype=self.dtype, name=f"norm{i}")(x)
             x = nn.relu(x)
         bias = nn.initializers.constant(self.bias)
@@ -68,6 +71,7 @@ class RetinaNetHead(nn.Module):
     width: int
     norm_groups: int
     steerable: bool
+    field_norm: bool
     anchors: str
     scales: Sequence[float]
     ratios: Sequence[float]
@@ -99,7 +103,7 @@ class RetinaNetHead(nn.Module):
         super().__post_init__()
 
     def setup(self) -> None:
-        shape, count = (self.depth, self.width, self.norm_groups, self.steerable), len(self._cell)
+        shape, count = (self.depth, self.width, self.norm_groups, self.steerable, self.field_norm), len(self._cell)
         self.class_tower = Tower(*shape, count * self.num_classes, -math.log(1 / _PRIOR - 1), self.dtype)
         self.box_tower = Tower(*shape, count * (4 if self.horizontal else 5), 0.0, self.dtype)
 
@@ -182,6 +186,11 @@ class RetinaNetHead(nn.Module):
             return select_detections(boxes[:, None], scores, self.selection, capped.any())
 
         return jax.vmap(one_image)(logits, deltas, extents)
+
+    @nn.nowrap
+    def with_room(self, factor: int) -> "RetinaNetHead":
+        """The same head with every cap of prediction multiplied by `factor`."""
+        return self.clone(candidates=factor * self.candidates, selection=self.selection.with_room(factor))
 
     def _best(
         self, anchors: jax.Array, logits: jax.Array, deltas: jax.Array, extent: jax.Array

@@ -45,6 +45,7 @@ def resolve_config(
             data.resolution = common_resolution([scene for scene in scenes if scene.objects])
     else:
         data.update({key: resumed.data[key] for key in _KEPT if data[key] in (None, ())})
+        config.model.retinanet.field_norm &= resumed.model.retinanet.field_norm  # its weights have those shapes
     # The scales may be yet to come, so only the size of a scene is asked of this tiling.
     unscaled = TileSpec((1, 1), scales=(), resolution=data.resolution or 0.0)
     scenes = [resample_scene(scene, unscaled) for scene in scenes]

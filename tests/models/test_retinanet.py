@@ -6,10 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from benchmarks.speed import networks
 from data_pipeline.errors import InputError
 from jaxrot import geometry
 from jaxrot.config import retinanet
+from jaxrot.config.loading import config_from_dict, load_config
 from jaxrot.losses import build_box_loss
+from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.models.retinanet import RetinaNetHead, Tower
 from jaxrot.models.retinanet_anchors import FAMILIES, cell_anchors, level_anchors
 from jaxrot.ops.anchor_assignment import assign_anchors
@@ -201,8 +204,9 @@ def test_wrong_fields_name_the_remedy(fields, message):
         build(**fields)
 
 
-def test_a_steerable_towers_hidden_features_turn_with_its_input():
-    tower = Tower(depth=2, width=16, norm_groups=2, steerable=True, outputs=1, bias=0.0, dtype=jnp.float32)
+@pytest.mark.parametrize(("width", "groups"), [(16, 2), (16, 8), (48, 4)])
+def test_a_steerable_towers_hidden_features_turn_with_its_input_whatever_its_weights(width, groups):
+    tower = Tower(2, width, groups, steerable=True, field_norm=True, outputs=1, bias=0.0, dtype=jnp.float32)
     x = np.random.default_rng(0).normal(size=(1, 7, 7, 8)).astype(np.float32)
 
     def turn(features):
@@ -211,7 +215,17 @@ def test_a_steerable_towers_hidden_features_turn_with_its_input():
 
     @jax.jit
     def hidden(x):
-        _, state = tower.init_with_output(jax.random.key(0), x, capture_intermediates=True, mutable=True)
+        _, state = tower.apply(random_parameters(tower, x), x, capture_intermediates=True, mutable=True)
         return state["intermediates"]["norm1"]["__call__"][0]
 
-    np.testing.assert_allclose(hidden(turn(x)), turn(np.asarray(hidden(x))), atol=1e-4)
+    np.testing.assert_allclose(hidden(turn(x)), turn(np.asarray(hidden(x))), atol=1e-5)
+    assert np.std(hidden(x), axis=(1, 2)).max() > 0.01
+
+
+def test_a_stored_model_keeps_its_norms_scale_for_each_channel():
+    config = networks.resolved_without_data(load_config("retinanet_constraint_hrsc:cpu")[0])
+    stored = config.to_dict()
+    del stored["model"]["retinanet"]["field_norm"]
+    for each, scales in ((config_from_dict(config.to_dict()), 8), (config_from_dict(stored), 64)):
+        head = variable_shapes(build_model(each))["params"]["head"]
+        assert head["box_tower"]["norm0"]["scale"].shape == (scales,)
