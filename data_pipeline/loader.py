@@ -9,7 +9,6 @@ import numpy as np
 
 from data_pipeline.batch import Batch
 from data_pipeline.order import BatchOrder, epoch_length
-from data_pipeline.parallel import THREADS
 from data_pipeline.store import TileStore
 from data_pipeline.tiling import PAD_COLOUR
 
@@ -103,6 +102,8 @@ def _pipeline(store: TileStore, order: BatchOrder, start_step: int) -> Any:
             index,
         )
 
+    # One process may feed eight GPUs, so the threads follow the cores and the batch.
+    threads = min((os.cpu_count() or 1) + 1, _PREFETCH * order.local_size)
     options = tf.data.Options()
     options.autotune.enabled = False
     options.threading.max_intra_op_parallelism = 1
@@ -110,7 +111,7 @@ def _pipeline(store: TileStore, order: BatchOrder, start_step: int) -> Any:
         tf.data.Dataset.range(start_step, _LAST_STEP)
         .map(read_step)
         .unbatch()
-        .map(decode, num_parallel_calls=THREADS)
+        .map(decode, num_parallel_calls=threads)
         .batch(order.local_size, drop_remainder=True)
         .prefetch(_PREFETCH)
         .with_options(options)
