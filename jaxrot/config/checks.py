@@ -61,7 +61,7 @@ _RULES: list[tuple[Rule, str, str]] = [
     (_one_of("sgd", "adamw", "muon"), "train.", "optimizer"),
     (_one_of("steps", "cosine"), "train.", "schedule"),
     (_SHARE, "predict.", "score_threshold nms merge_nms"),
-    (_POSITIVE, "predict.", "candidates max_detections"),
+    (_POSITIVE, "predict.", "candidates max_detections room"),
     (_NOT_NEGATIVE, "predict.", "tiles_per_device"),
     (_one_of("seams", "nms"), "predict.", "merge"),
     (_one_of("one", "flips", "turns", "all"), "predict.", "views"),

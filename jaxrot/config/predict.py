@@ -10,6 +10,7 @@ def defaults() -> ConfigDict:
     c.nms = 0.1  # within a tile, per class
     c.candidates = 4000  # per tile, into that NMS
     c.max_detections = 2000  # per tile
+    c.room = 16  # a tile that fills the caps on proposals or detections is run again, with up to this many times more
     c.merge = "seams"  # "seams" also mends cut objects and averages scores; "nms" is NMS alone
     c.merge_nms = 0.1  # between tiles, per class
     c.merge_nms_by_class = ()  # (class name, threshold) pairs that replace `merge_nms`

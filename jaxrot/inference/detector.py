@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self
@@ -11,19 +12,22 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from data_pipeline.read_ahead import read_ahead
 from jaxrot.inference.merge import Merger
 from jaxrot.inference.network import Network, fetch
 from jaxrot.inference.predictions import Predictions, box_corners, cap_warning
-from jaxrot.inference.reading import Job, Source, Tile, batches, read_ahead
+from jaxrot.inference.reading import Job, Source, Tile, batches
 from jaxrot.inference.views import average_views
 from jaxrot.models.build import build_model
 from jaxrot.ops.structures import Detections
 
 logger = logging.getLogger(__name__)
 
+_GROWTH = 4  # of the caps at each new try, which has a compiled program of its own
+
 
 class Detector:
-    """A trained model that finds objects in images of any size. It compiles once, on first use."""
+    """A trained model that finds objects in images of any size. It compiles on first use."""
 
     def __init__(self, config: ConfigDict, variables: Any, *, step: int | None = None, model: Any = None):
         """`config` is a resolved one. `model` stands in for the one that it describes."""
@@ -72,14 +76,23 @@ class Detector:
             yield from self._collect(*running)
 
     def _collect(
-        self, tiles: list[Tile], outputs: Detections | None, finished: list[Job]
+        self, tiles: list[Tile], outputs: Future[Detections] | None, finished: list[Job]
     ) -> Iterator[Predictions | InputError]:
-        for tile, found in zip(tiles, fetch(outputs) if outputs else [], strict=False):  # the rest is padding
+        for tile, found in zip(tiles, self._with_room(tiles, fetch(outputs)) if outputs else [], strict=True):
             found = found[np.flatnonzero((found.quads.min(1) < tile.extent[::-1]).all(1))]  # not wholly in the padding
             quads = tile.window.to_scene(tile.view.undo(found.quads, tile.extent))
             tile.job.found[tile.view].append((tile.window, replace(found, quads=quads)[tile.window.serves(quads)]))
         for job in finished:
             yield job.error or self._finish(job)
+
+    def _with_room(self, tiles: list[Tile], batch: list[Predictions]) -> list[Predictions]:
+        """The tiles' detections. Those that filled the model's caps are found again, with larger ones."""
+        found, room = dict(enumerate(batch[: len(tiles)])), 1  # the rest is padding
+        while (full := [i for i in found if found[i].capped_tiles]) and room < self.config.predict.room:
+            room = min(_GROWTH * room, self.config.predict.room)
+            again = self._network.predict([tiles[i].pixels for i in full], [tiles[i].extent for i in full], room)
+            found.update(zip(full, again, strict=True))
+        return list(found.values())
 
     def _finish(self, job: Job) -> Predictions:
         views = []

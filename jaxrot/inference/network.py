@@ -1,7 +1,6 @@
-"""The one compiled program of prediction: a fixed number of tiles in, on every local device."""
+"""The compiled program of prediction: a fixed number of tiles in, on every local device."""
 
 import copy
-import functools
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -16,6 +15,8 @@ from jaxrot.target import current_target, targeting
 from jaxrot.training.devices import data_mesh, over_batch, replicated, to_host
 
 ACCELERATOR_PIXELS = 4 * 1024 * 1024  # per device and call
+
+Extent = tuple[int, int]  # the height and width of a tile's content
 
 
 def tiles_per_call(mesh: Mesh, tile: Sequence[int], tiles_per_device: int = 0) -> int:
@@ -44,38 +45,53 @@ class Network:
     """A model with its weights. Each device runs the same program on its own tiles, however many devices there are."""
 
     def __init__(self, model: Any, variables: Any, tile: tuple[int, int], tiles_per_device: int = 0):
-        mesh = data_mesh(local=True)
-        self.batch_size = tiles_per_call(mesh, tile, tiles_per_device)
-        self._tile = tile
-        self._whole, self._split = replicated(mesh), over_batch(mesh)
+        self._model, self._tile, self._mesh = model, tile, data_mesh(local=True)
+        self.batch_size = tiles_per_call(self._mesh, tile, tiles_per_device)
+        self._target = current_target(self._mesh)
         self._variables = self._place(variables)
-        inputs = jax.eval_shape(lambda variables: (variables, *self._fill([], [])), self._variables)
-        program = detection_program(model, mesh)
-        self._compile = functools.cache(lambda: program.lower(*inputs).compile())
+        self._programs: dict[int, Any] = {}  # by their room
         # A GPU program holds its thread until its last loop ends. Meanwhile the other thread sends the next batch.
-        self._threads = ThreadPoolExecutor(2 if current_target(mesh).accelerator else 1, "jaxrot-network")
+        self._threads = ThreadPoolExecutor(2 if self._target.accelerator else 1, "jaxrot-network")
 
     def with_variables(self, variables: Any) -> Self:
-        """The same compiled program with other weights."""
+        """The same compiled programs with other weights."""
         network = copy.copy(self)
         network._variables = self._place(variables)
         return network
 
     def _place(self, variables: Any) -> Any:
         # A copy through the host: training's arrays may span other hosts, and its next step donates them.
-        return jax.device_put(to_host(variables), self._whole)
+        return jax.device_put(to_host(variables), replicated(self._mesh))
 
-    def start(self, pixels: Sequence[np.ndarray], extents: Sequence[tuple[int, int]]) -> Future[Detections]:
-        """Starts on up to `batch_size` tiles [H, W, 3] and returns at once."""
-        detect = self._compile()
-        return self._threads.submit(
-            lambda: detect(self._variables, *jax.device_put(self._fill(pixels, extents), self._split))
-        )
+    def start(self, pixels: Sequence[np.ndarray], extents: Sequence[Extent], room: int = 1) -> Future[Detections]:
+        """Starts on up to a batch of tiles [H, W, 3] and returns at once. `room` multiplies the model's caps."""
+        if room not in self._programs:
+            with targeting(self._target):
+                program = detection_program(self._model if room == 1 else self._model.with_room(room), self._mesh)
+            self._programs[room] = program.lower(self._variables, *self._fill([], [], room)).compile()
 
-    def _fill(self, pixels: Sequence[np.ndarray], extents: Sequence[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
+        def detect() -> Detections:
+            inputs = jax.device_put(self._fill(pixels, extents, room), over_batch(self._mesh))
+            return self._programs[room](self._variables, *inputs)
+
+        return self._threads.submit(detect)
+
+    def predict(self, pixels: Sequence[np.ndarray], extents: Sequence[Extent], room: int) -> list[Predictions]:
+        """The detections in any number of tiles."""
+        size = self._batch_size(room)
+        running = [self.start(pixels[i : i + size], extents[i : i + size], room) for i in range(0, len(pixels), size)]
+        return [found for batch in running for found in fetch(batch)][: len(pixels)]
+
+    def _batch_size(self, room: int) -> int:
+        """More room takes more memory, so it takes fewer tiles at a time."""
+        return max(self.batch_size // self._mesh.size // room, 1) * self._mesh.size
+
+    def _fill(
+        self, pixels: Sequence[np.ndarray], extents: Sequence[Extent], room: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A whole batch, with blank tiles after the given ones."""
-        images = np.zeros((self.batch_size, *self._tile, 3), np.uint8)
-        sizes = np.full((self.batch_size, 2), self._tile, np.int32)
+        images = np.zeros((self._batch_size(room), *self._tile, 3), np.uint8)
+        sizes = np.full((len(images), 2), self._tile, np.int32)
         for row, given in enumerate(zip(pixels, extents, strict=True)):
             images[row], sizes[row] = given
         return images, sizes

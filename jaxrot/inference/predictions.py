@@ -60,9 +60,8 @@ def concatenate(parts: Sequence[Predictions]) -> Predictions:
 def cap_warning(tiles: int) -> str:
     """What to tell the user when tiles were too crowded for the model's caps."""
     return (
-        f"{tiles} tile(s) reached a cap on proposals or detections, so objects may be missing. Raise "
-        "predict.max_detections, predict.candidates, and either model.rpn.proposals and model.rpn.candidates or "
-        "model.retinanet.candidates, as in --config.predict.max_detections=4000."
+        f"{tiles} tile(s) were still full when run with all the room allowed, so objects may be missing. Raise "
+        "predict.room, as in --config.predict.room=64."
     )
 
 

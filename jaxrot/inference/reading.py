@@ -5,12 +5,10 @@ from __future__ import annotations
 import functools
 import logging
 import os
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -29,7 +27,6 @@ from jaxrot.inference.views import VIEWS, View
 logger = logging.getLogger(__name__)
 
 Source = str | os.PathLike | np.ndarray
-T = TypeVar("T")
 FIT_TOLERANCE = 1.05  # an image that is larger than any trained on by less than this is still fitted
 
 
@@ -134,15 +131,3 @@ def _is_blank(pixels: np.ndarray, extent: tuple[int, int]) -> bool:
     """Whether a tile's content has one colour throughout, as the collar of a mosaic that declares no nodata has."""
     content = pixels[: extent[0], : extent[1]]
     return bool((content[0] == content[0, 0]).all() and (content == content[0]).all())
-
-
-def read_ahead(items: Generator[T], depth: int = 2) -> Generator[T]:
-    """The same items, made up to `depth` ahead on one other thread."""
-    with ThreadPoolExecutor(1, "jaxrot-reader") as reader:
-        waiting = deque(reader.submit(next, items, None) for _ in range(depth))
-        try:
-            while (item := waiting.popleft().result()) is not None:
-                waiting.append(reader.submit(next, items, None))
-                yield item
-        finally:
-            reader.submit(items.close)  # GDAL's state belongs to the thread that opened the file.

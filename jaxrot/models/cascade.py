@@ -10,7 +10,7 @@ from jaxrot import geometry
 from jaxrot.models.roi_stage import RoIStage
 from jaxrot.models.rpn import RPN, Proposals
 from jaxrot.ops.levels import flatten_levels
-from jaxrot.ops.selection import Selection, select_detections
+from jaxrot.ops.selection import Selection, select_detections, still_finding
 from jaxrot.ops.structures import Detections, Means, Targets
 
 
@@ -63,4 +63,14 @@ class Cascade(nn.Module):
         proposals, found = self.refinements(features, extents)
         scores = nn.softmax(jnp.mean(jnp.stack([stage.logits for stage in found]), axis=0))[..., :-1]
         scores = jnp.where(proposals.valid[..., None], scores, 0.0)
-        return jax.vmap(select_detections, (0, 0, None, 0))(found[-1].boxes, scores, self.selection, proposals.capped)
+        # Logits alone cannot tell: an RPN gives low ones to objects that are packed more closely than any it has seen.
+        finding = jax.vmap(still_finding, (0, 0, 0, None))(
+            found[-1].rois, scores.max(axis=-1), proposals.valid.sum(axis=1), self.selection
+        )
+        capped = (proposals.best_cut > 0) | (jnp.isfinite(proposals.best_cut) & finding)
+        return jax.vmap(select_detections, (0, 0, None, 0))(found[-1].boxes, scores, self.selection, capped)
+
+    @nn.nowrap
+    def with_room(self, factor: int) -> "Cascade":
+        """The same head with every cap of prediction multiplied by `factor`."""
+        return self.clone(rpn=self.rpn.with_room(factor), selection=self.selection.with_room(factor))

@@ -28,6 +28,11 @@ class Detector(nn.Module):
         """Whether a training pass takes statistics over all images, and so over all devices."""
         return not self.backbone.frozen_statistics
 
+    @nn.nowrap
+    def with_room(self, factor: int) -> "Detector":
+        """The same network, for the same variables, with room for `factor` times as many objects in an image."""
+        return self.clone(head=self.head.with_room(factor))
+
     def features(self, images: jax.Array, train: bool = False) -> list[jax.Array]:
         """The pyramid's levels."""
         return self.pyramid(self.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train))

@@ -28,7 +28,7 @@ class Proposals(NamedTuple):
 
     rects: jax.Array  # [B, P, 4]
     valid: jax.Array  # [B, P] bool
-    capped: jax.Array  # [B] bool: a cap cut off a box more likely to be an object than not
+    best_cut: jax.Array  # [B]: no box that a cap cut off has a higher logit; −∞ if there is none
 
 
 class RPN(nn.Module):
@@ -63,6 +63,10 @@ class RPN(nn.Module):
         hidden = nn.relu(self.conv(level))
         return self.objectness(hidden).reshape(len(level), -1), self.deltas(hidden).reshape(len(level), -1, 4)
 
+    @nn.nowrap
+    def with_room(self, factor: int) -> "RPN":
+        return self.clone(candidates=factor * self.candidates, proposals=factor * self.proposals)
+
     def anchors(self, shapes: tuple[tuple[int, ...], ...]) -> list[jax.Array]:
         """Each level's anchors, [h · w · A, 4]."""
         return [anchor_rects(*level, self.scales, self.ratios) for level in zip(shapes, self.strides, strict=True)]
@@ -86,8 +90,8 @@ class RPN(nn.Module):
         best, order = jax.vmap(top_k, (0, None))(logits, self.train_proposals if train else self.proposals)
         valid = jnp.isfinite(best)
         rects = jnp.take_along_axis(rects.reshape(len(extents), -1, 4), order[..., None], axis=1)
-        capped = cut.any(axis=1) | (jnp.sum(logits > 0, axis=1) > best.shape[1])
-        return Proposals(jnp.where(valid[..., None], rects, jnp.array([0.0, 0.0, 1.0, 1.0])), valid, capped)
+        best_cut = jnp.maximum(cut.max(axis=1), jax.vmap(_best_cut)(logits, best))
+        return Proposals(jnp.where(valid[..., None], rects, jnp.array([0.0, 0.0, 1.0, 1.0])), valid, best_cut)
 
     def match(self, anchors: jax.Array, extent: jax.Array, targets: Targets) -> Assignment:
         """Assigns one image's `anchors` [M, 4] to the boxes that enclose its objects."""
@@ -146,13 +150,18 @@ def _over_image(anchors: jax.Array, extent: jax.Array) -> jax.Array:
     return (x < padded[1] - 0.5) & (y < padded[0] - 0.5)
 
 
+def _best_cut(logits: jax.Array, best: jax.Array) -> jax.Array:
+    """A bound on the `logits` [M] that are not among their `best` [K]."""
+    return jnp.where(jnp.isfinite(logits).sum() > len(best), best[-1], -jnp.inf)
+
+
 def _best_of_level(
     logits: jax.Array, deltas: jax.Array, extent: jax.Array, anchors: jax.Array, count: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """One image's best logits [count] and rects [count, 4] on one level, and whether likely objects were left out."""
+    """One image's best logits [count] and rects [count, 4] on one level, and a bound on the logits left out."""
     logits = jnp.where(_over_image(anchors, extent), logits, -jnp.inf)
     best, index = top_k(logits, count)
     rects = jnp.clip(_CODER.decode(anchors[index], deltas[index]), 0, jnp.tile(extent[::-1], 2))
     missing = count - len(best)
     padded = jnp.pad(best, (0, missing), constant_values=-jnp.inf), jnp.pad(rects, ((0, missing), (0, 0)))
-    return *padded, jnp.sum(logits > 0) > count
+    return *padded, _best_cut(logits, best)

@@ -9,6 +9,8 @@ from jaxrot import geometry
 from jaxrot.ops.structures import Detections
 from jaxrot.ops.top_k import top_k
 
+_LIKELY = 0.3  # the score from which a detection is taken as a sign of more objects
+
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
@@ -18,6 +20,11 @@ class Selection:
     nms: float
     candidates: int
     max_detections: int
+
+    def with_room(self, factor: int) -> "Selection":
+        return dataclasses.replace(
+            self, candidates=factor * self.candidates, max_detections=factor * self.max_detections
+        )
 
 
 def select_detections(
@@ -38,4 +45,16 @@ def select_detections(
     kept = geometry.nms(chosen, top, selection.nms, labels=labels, valid=top > selection.score_threshold)
     best, order = top_k(jnp.where(kept, top, -1.0), selection.max_detections)
     overflow = (jnp.sum(scores > selection.score_threshold) > len(top)) | (jnp.sum(kept) > len(best))
-    return Detections(chosen[order], jnp.maximum(best, 0.0), labels[order], kept[order], capped | overflow)
+    # An untrained network passes the threshold everywhere, and more room would only hold more of that.
+    capped = (capped | overflow) & (top[0] >= _LIKELY)
+    return Detections(chosen[order], jnp.maximum(best, 0.0), labels[order], kept[order], capped)
+
+
+def still_finding(boxes: jax.Array, scores: jax.Array, count: jax.Array, selection: Selection) -> jax.Array:
+    """Whether the later half of `count` proposals, taken best first, found an object that the earlier half missed.
+
+    If so, those that a cap cut off would find more. `boxes` [R, 5] and `scores` [R] are what each proposal became.
+    """
+    rank = jnp.arange(len(scores))
+    first_sights = geometry.nms(boxes, -rank, selection.nms, valid=scores > selection.score_threshold)
+    return jnp.any(first_sights & (2 * rank >= count))

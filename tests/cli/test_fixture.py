@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import PIL.Image
 import pytest
 
 import jaxrot
@@ -25,12 +26,19 @@ def test_it_is_small(fixture):
 
 def test_it_predicts_what_it_did(fixture):
     recorded = json.loads((fixture / "detections.json").read_bytes())
-    detector = jaxrot.load(fixture, step="best")
+    detector = jaxrot.load(fixture, step="best", room=1)  # Its caps are so small that every tile fills them.
     found = detector.predict(fixture / "scene.png")[: len(recorded["scores"])]
     assert list(detector.classes) == recorded["classes"]
     assert found.labels.tolist() == recorded["labels"]
     np.testing.assert_allclose(found.scores, recorded["scores"], atol=1e-3)
     np.testing.assert_allclose(found.boxes, recorded["boxes"], atol=1e-2)
+
+
+def test_its_full_tiles_give_what_larger_caps_give(fixture):
+    caps = ["model.rpn.proposals=64", "model.rpn.candidates=64", "predict.candidates=128", "predict.max_detections=32"]
+    scene = np.asarray(PIL.Image.open(fixture / "scene.png"))[:128, :128]  # one tile
+    found, wanted = jaxrot.load(fixture, room=4).predict(scene), jaxrot.load(fixture, None, caps, room=1).predict(scene)
+    np.testing.assert_allclose(found.boxes, wanted.boxes, atol=1e-3)
 
 
 def test_it_resumes(fixture, tmp_path):

@@ -42,8 +42,11 @@ def plant(width, height, boxes, labels=None):
 class Measurer:
     """Gives each numbered patch the box that has its moments. Small patches score highest: pieces beat wholes."""
 
-    def __init__(self):
-        self.traces = 0
+    def __init__(self, cap=SLOTS):
+        self.traces, self.cap = 0, cap
+
+    def with_room(self, factor):
+        return Measurer(factor * self.cap)
 
     def apply(self, variables, images, extents, method):
         self.traces += 1
@@ -66,8 +69,8 @@ class Measurer:
             jnp.where(valid[:, None], boxes, jnp.nan),
             score - area * 1e-5,
             (label > 0.4).astype(int),
-            valid,
-            valid.all(),
+            valid & (jnp.cumsum(valid) <= self.cap),
+            valid.sum() > self.cap,
         )
 
 

@@ -154,13 +154,21 @@ def test_windows_without_data_do_not_reach_the_network(tmp_path, monkeypatch):
     assert len(calls) == 2
 
 
-def test_reaching_a_cap_is_reported(caplog, monkeypatch):
+@pytest.mark.parametrize("tiles_per_device", [1, 5])
+def test_a_full_tile_is_run_again_with_more_room_and_reported_only_past_the_limit(
+    tiles_per_device, caplog, monkeypatch
+):
     monkeypatch.setattr(logging.getLogger("jaxrot"), "propagate", True)
     crowd = [(12 + 20 * (k % 6), 12 + 20 * (k // 6), 12, 6, 0.0) for k in range(SLOTS)]
-    assert make_detector().predict(plant(128, 128, crowd[1:])).capped_tiles == 0
-    assert "cap" not in caplog.text
-    assert make_detector().predict(plant(128, 128, crowd)).capped_tiles == 1
-    assert "predict.max_detections" in caplog.text
+    config, counts = make_config(predict__tiles_per_device=tiles_per_device), (2, SLOTS, 1, 7, SLOTS)
+    detector = Detector(config, VARIABLES, model=Measurer(cap=2))
+    for count, found in zip(counts, detector.predict_each(plant(128, 128, crowd[:n]) for n in counts), strict=True):
+        assert_found(found, crowd[:count])
+        assert found.capped_tiles == 0
+
+    config.predict.room = 4
+    found = detector.predict(plant(128, 128, crowd))
+    assert (len(found), found.capped_tiles) == (8, 1) and "predict.room" in caplog.text
 
 
 @pytest.mark.parametrize("image", [SCENE.astype(np.float32), SCENE[..., 0], "missing.png", [[1]], None])

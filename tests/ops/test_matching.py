@@ -11,7 +11,7 @@ from jaxrot import geometry
 from jaxrot.ops.anchors import anchor_rects, cluster_ratios
 from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.sampling import Sampler
-from jaxrot.ops.selection import Selection, select_detections
+from jaxrot.ops.selection import Selection, select_detections, still_finding
 from jaxrot.ops.top_k import top_k
 from jaxrot.target import CPU, GPU, targeting
 
@@ -154,3 +154,16 @@ def test_selection_suppresses_within_a_class_and_reports_its_caps(target, candid
     np.testing.assert_array_equal(np.asarray(found.labels)[valid], [0, 1, 0][:count])
     np.testing.assert_array_equal(np.asarray(found.boxes)[valid], boxes[:count, 0])
     assert found.capped == (count < 3)
+
+
+def test_a_tile_of_doubtful_boxes_alone_is_not_full():
+    boxes = np.float32([[[20 * k, 10, 8, 4, 0]] for k in range(5)])
+    scores = np.float32([[0.2], [0.1], [0.1], [0.1], [0.1]])
+    select = jax.jit(select_detections, static_argnums=2)
+    assert [select(boxes, gain * scores, Selection(0.05, 0.1, 3, 3)).capped for gain in (1, 2)] == [False, True]
+
+
+@pytest.mark.parametrize(("last_x", "last_score", "wanted"), [(11, 0.99, False), (90, 0.1, True), (90, 0.04, False)])
+def test_proposals_are_still_finding_only_if_a_late_one_sees_something_new(last_x, last_score, wanted):
+    boxes = np.float32([[x, 10, 8, 4, 0] for x in (10, 50, 51, last_x)])
+    assert still_finding(boxes, np.float32([0.5, 0.5, 0.9, last_score]), 4, Selection(0.05, 0.1, 9, 9)) == wanted
