@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from PIL import Image
 
+from jaxrot.models.backbones.resnet import ResNet
 from jaxrot.models.layers import Kit
-from jaxrot.models.resnet import ResNet
 
 
 def main() -> None:

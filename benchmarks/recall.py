@@ -15,13 +15,13 @@ from data_pipeline.dataset import open_dataset
 from data_pipeline.tiles import cut_tiles, plan_tiles
 from data_pipeline.tiling import pad_content
 from jaxrot import geometry
+from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.devices.compilation_cache import enable_compilation_cache
 from jaxrot.inference.loading import read_config
 from jaxrot.inference.predictions import box_corners
 from jaxrot.models.build import build_model
 from jaxrot.models.detector import Detector
-from jaxrot.training.checkpoints import restore_variables
-from jaxrot.training.compilation_cache import enable_compilation_cache
 
 PROPOSALS = "proposals (upright)"
 

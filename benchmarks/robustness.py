@@ -23,7 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from jaxrot.workdir import Workdir  # noqa: E402
+from jaxrot.checkpoints.workdir import Workdir  # noqa: E402
 
 MOMENTS = ("tiling", "starting", "training", "saving", "evaluating")  # of each broken run, in this order
 KILL_STEPS, KILL_CHECKPOINT_EVERY = 60, 10
@@ -85,7 +85,7 @@ class Run:
         """The final state's bytes, every logged step with its loss, and the scores."""
         import jax
 
-        from jaxrot.training.checkpoints import latest_checkpoint
+        from jaxrot.checkpoints.saved_steps import latest_checkpoint
 
         checkpoint = latest_checkpoint(self.workdir)
         assert checkpoint is not None

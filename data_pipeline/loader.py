@@ -9,7 +9,7 @@ import numpy as np
 
 from data_pipeline.batch import Batch
 from data_pipeline.order import BatchOrder, epoch_length
-from data_pipeline.store import TileStore
+from data_pipeline.tiles.store import TileStore
 from data_pipeline.tiling import PAD_COLOUR
 
 __all__ = ["batches", "epoch_length"]

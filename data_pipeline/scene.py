@@ -9,9 +9,9 @@ from typing import NamedTuple
 from data_pipeline.cache import cache_dir
 from data_pipeline.errors import InputError
 from data_pipeline.images import read_georeference, source_files, verify_image
+from data_pipeline.images.pictures import unreadable
+from data_pipeline.images.signatures import read_format
 from data_pipeline.labels.objects import Objects
-from data_pipeline.pictures import unreadable
-from data_pipeline.signatures import read_format
 
 _FORMAT = 2  # raise it when the same files would give other facts
 

@@ -9,7 +9,7 @@ import PIL.Image
 
 from data_pipeline import limits
 from data_pipeline.errors import InputError
-from data_pipeline.pictures import Image
+from data_pipeline.images.pictures import Image
 
 PAD_COLOUR = (124, 116, 104)  # ImageNet's mean, which the network's normalisation turns into zero
 _ROUNDING = 1e-6

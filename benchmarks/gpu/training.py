@@ -9,14 +9,14 @@ from benchmarks.speed.networks import calibrated_variables
 from benchmarks.speed.timing import Result
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import open_dataset
-from data_pipeline.generated import generate_dataset
+from data_pipeline.dataset.generated import generate_dataset
 from data_pipeline.memory import memory_batches
 from data_pipeline.order import BatchOrder
 from data_pipeline.tiles import plan_tiles
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.training.experiment import build_train_step
 from jaxrot.training.fit import fit
-from jaxrot.workdir import Workdir
 
 
 def training(settings: Settings) -> Result:

@@ -10,8 +10,8 @@ from benchmarks.gpu.settings import Settings
 from benchmarks.gpu.stages import stages
 from benchmarks.gpu.throughput import throughput
 from benchmarks.gpu.training import training
+from jaxrot.devices.compilation_cache import enable_compilation_cache
 from jaxrot.target import CPU, GPU, targeting
-from jaxrot.training.compilation_cache import enable_compilation_cache
 
 UNWANTED = ("tensorflow", "tensorflow_datasets", "rasterio")
 

@@ -22,8 +22,8 @@ from benchmarks.parity.cases import FULL, NARROW, Case, Tiles, seeded_tiles
 from data_pipeline.dataset import open_dataset
 from data_pipeline.images import Radiometry, open_image
 from jaxrot import cli, geometry
-from jaxrot.training.checkpoints import restore_variables
-from jaxrot.workdir import Workdir
+from jaxrot.checkpoints.saved_steps import restore_variables
+from jaxrot.checkpoints.workdir import Workdir
 
 ROOT = Path(__file__).parents[2]
 _OBJECTS = 60  # at most, so that they leave room for proposals among a stage's 128 positives

@@ -17,12 +17,12 @@ from ml_collections import ConfigDict
 
 from benchmarks.parity.cases import STEPS, Arrays, Case, Tiles, lots, seeded_tensors, thin
 from jaxrot import geometry
+from jaxrot.checkpoints.weights.files import WeightsFile
+from jaxrot.checkpoints.weights.names import TorchLayout
 from jaxrot.models.build import Variables, build_model, trainable_mask
 from jaxrot.models.detector import Detector
-from jaxrot.models.retinanet import RetinaNetHead
-from jaxrot.models.rpn import RPN, Proposals
-from jaxrot.models.weights.files import WeightsFile
-from jaxrot.models.weights.names import TorchLayout
+from jaxrot.models.heads.cascade.rpn import RPN, Proposals
+from jaxrot.models.heads.retinanet import RetinaNetHead
 from jaxrot.ops import sampling
 from jaxrot.ops.assignment import Assignment
 from jaxrot.ops.levels import flatten_levels

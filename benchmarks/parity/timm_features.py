@@ -15,10 +15,10 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.parity.measure import relative_error
+from jaxrot.checkpoints.weights.backbone import load_backbone_weights, resolve_backbone
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.models.detector import IMAGENET_MEAN, IMAGENET_STD
-from jaxrot.models.weights.backbone import load_backbone_weights, resolve_backbone
 
 # timm normalises the image by the model's own card, so our constants are checked too.
 _TIMM = """

@@ -10,13 +10,13 @@ from benchmarks.speed import workloads
 from benchmarks.speed.flops import count_flops
 from data_pipeline.batch import Batch
 from data_pipeline.labels.dota import DOTA_CLASSES
+from jaxrot.checkpoints.weights.backbone import resolve_backbone
 from jaxrot.config.loading import load_config
+from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
 from jaxrot.inference.network import Network, detection_program, fetch
 from jaxrot.inference.predictions import Predictions, box_corners
 from jaxrot.models.build import Variables, build_model
-from jaxrot.models.weights.backbone import resolve_backbone
 from jaxrot.ops.anchors import cluster_ratios
-from jaxrot.training.devices import data_mesh, replicate, shard_batch, to_host
 from jaxrot.training.experiment import build_train_step, initial_variables
 from jaxrot.training.step import Clock
 

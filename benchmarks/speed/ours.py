@@ -24,7 +24,7 @@ def floor(small: bool) -> Result:
 
 def _network(model: str, small: bool) -> tuple:
     from benchmarks.speed import networks
-    from jaxrot.training.compilation_cache import enable_compilation_cache
+    from jaxrot.devices.compilation_cache import enable_compilation_cache
 
     enable_compilation_cache()
     config = networks.timed_config(model, small=small)
@@ -87,7 +87,7 @@ def score(folder: str) -> Result:
 def tiling(folder: str) -> Result:
     from data_pipeline.dataset import open_dataset
     from data_pipeline.images import Radiometry
-    from data_pipeline.store import build_store
+    from data_pipeline.tiles.store import build_store
     from data_pipeline.tiling import TileSpec
 
     spec = TileSpec(tile=(workloads.TILE,) * 2, gap=workloads.GAP, scales=(1.0,), fit=False)

@@ -14,9 +14,9 @@ from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 from data_pipeline import limits
-from data_pipeline.georeference import parse_crs
+from data_pipeline.images.georeference import parse_crs
+from data_pipeline.images.pictures import Image
 from data_pipeline.labels.objects import SCORE_FIELDS, BadLabel, LabelFile, parse_score
-from data_pipeline.pictures import Image
 from data_pipeline.polygons import outline_to_quad
 
 CLASS_PROPERTIES = ("class", "class_name", "label", "category", "type", "name")  # the first that the file uses

@@ -6,8 +6,8 @@ import uuid
 from pathlib import Path
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import options
-from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
@@ -26,16 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from jaxrot.checkpoints.weights.files import read_weights
     from jaxrot.config.loading import load_config
-    from jaxrot.models.weights.files import read_weights
 
     config, _ = load_config(args.config, args.overrides)
     workdir = Workdir(args.workdir)
     _check_empty(workdir)
     file = read_weights(args.source.expanduser())
 
-    from jaxrot.models.weights.mmrotate import import_detector
-    from jaxrot.training.checkpoints import save_variables
+    from jaxrot.checkpoints.saved_steps import save_variables
+    from jaxrot.checkpoints.weights.mmrotate import import_detector
 
     config, variables = import_detector(config, file, [override.partition("=")[0] for override in args.overrides])
     with workdir.lock():

@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from data_pipeline.dataset import open_dataset
+    from jaxrot.checkpoints.workdir import Workdir
     from jaxrot.config.labels import label_options
     from jaxrot.inference.loading import load_for, read_config
     from jaxrot.outputs import Outputs
-    from jaxrot.workdir import Workdir
 
     workdir, config = Workdir(args.workdir), read_config(args.workdir, args.overrides)
     data, split = args.data or Path("data", config.data.name), args.split or config.data.eval_split
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     options.connect_hosts(args)
     dataset = open_dataset(data, [split], config.data.classes, label_options(config), workdir.trained_on())
 
-    from jaxrot.evaluation.run import evaluate_split
+    from jaxrot.reports.evaluate_split import evaluate_split
 
     detector, origin = load_for("evaluate", args.workdir, args.step, args.overrides)
     outputs = Outputs(out, origin)

@@ -20,9 +20,9 @@ def run(args: argparse.Namespace) -> None:
     from data_pipeline.dataset import LabelOptions, survey_dataset
     from jaxrot.config.labels import label_options
     from jaxrot.config.loading import load_config
-    from jaxrot.evaluation.inspection import Inspection, format_summary
-    from jaxrot.evaluation.inspection_page import INSPECTION_FILES, inspection_files
     from jaxrot.outputs import Origin, Outputs
+    from jaxrot.reports.inspection import Inspection, format_summary
+    from jaxrot.reports.inspection_page import INSPECTION_FILES, inspection_files
 
     if args.overrides and not args.config:
         raise InputError("--config.KEY=VALUE changes a config. Name one with --config.")

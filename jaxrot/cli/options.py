@@ -91,7 +91,7 @@ def connect_hosts(args: argparse.Namespace) -> None:
     if not args.slurm and not all(given):
         raise InputError("--coordinator, --process-count and --process-id go together. Give all three, or --slurm.")
 
-    from jaxrot.training import hosts
+    from jaxrot.devices import hosts
 
     hosts.connect(args.coordinator, args.process_count, args.process_id, slurm=args.slurm, timeout=args.peer_timeout)
     args.connected = True

@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from jaxrot.evaluation.report import REPORT_FILES, report_files
     from jaxrot.evaluation.score import score_files
-    from jaxrot.evaluation.table import format_table
     from jaxrot.outputs import Origin, Outputs
+    from jaxrot.reports.report import REPORT_FILES, report_files
+    from jaxrot.reports.table import format_table
 
     trained.check_out(args.out, args.labels)
     trained.check_not_a_model(args.out)

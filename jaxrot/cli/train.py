@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from jaxrot.checkpoints.workdir import Workdir
     from jaxrot.config.checks import flatten
     from jaxrot.config.loading import apply_overrides, load_config
-    from jaxrot.workdir import Workdir
 
     if args.config:
         config, name = load_config(args.config, args.overrides)
@@ -56,19 +56,19 @@ def train_and_evaluate(config: "ConfigDict", data: Path, path: Path, chosen: Col
 
     `chosen` are the config keys that the user set, which fine-tuning does not inherit.
     """
+    from jaxrot.checkpoints.workdir import Workdir
     from jaxrot.training.preflight import check_inputs
-    from jaxrot.workdir import Workdir
 
     workdir = Workdir(path)
     check_inputs(config, data, workdir)
 
-    from jaxrot.evaluation.run import evaluate_split, is_labelled
+    from jaxrot.checkpoints.exports import model_ids
+    from jaxrot.checkpoints.saved_steps import restore_variables
+    from jaxrot.devices import hosts
     from jaxrot.inference.detector import Detector
     from jaxrot.outputs import Origin, Outputs
-    from jaxrot.training import hosts
-    from jaxrot.training.checkpoints import restore_variables
+    from jaxrot.reports.evaluate_split import evaluate_split, is_labelled
     from jaxrot.training.experiment import open_experiment
-    from jaxrot.training.exports import model_ids
     from jaxrot.training.loop import record_validation
 
     with open_experiment(config, data, workdir, chosen) as experiment:

@@ -28,7 +28,7 @@ def check_out(out: Path, protected: Path | None = None) -> None:
 
 def check_not_a_model(out: Path) -> None:
     """Refuses to put a report into a work directory or an export, where it would pass for that model's."""
-    from jaxrot.workdir import Workdir
+    from jaxrot.checkpoints.workdir import Workdir
 
     try:
         Workdir(out).read_config()

@@ -8,7 +8,7 @@ import numpy as np
 from data_pipeline.labels.objects import Objects
 from data_pipeline.polygons import untangle
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, Protocol
-from jaxrot.inference.overlap import neighbours, paired_iou, polygons
+from jaxrot.inference.neighbours import neighbours, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
 
 # An IoU this near a threshold equals it. Corners with one decimal can overlap by exactly 0.75, and the protocol, not

@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from data_pipeline.checks import check_units
-from data_pipeline.classes import OWN_PROTOCOL, infer_classes, spell_as
-from data_pipeline.dota_versions import choose_version, folder_version
+from data_pipeline.dataset.checks import check_units
+from data_pipeline.dataset.classes import OWN_PROTOCOL, infer_classes, spell_as
+from data_pipeline.dataset.dota_versions import choose_version, folder_version
+from data_pipeline.dataset.label_files import UPRIGHT_COPY, is_label, list_files
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import DOTA_CLASSES
 from data_pipeline.labels.formats import is_dota_folder, read_labels
 from data_pipeline.labels.objects import NO_OBJECTS, ClassFinder, Objects, caseless
-from data_pipeline.pairing import UPRIGHT_COPY, is_label, list_files
 from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene
 from jaxrot.evaluation.matching import match

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from jaxrot.checkpoints.workdir import replace_text
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.inference.predictions import Predictions, quad_bounds
 from jaxrot.outputs.encoding import from_file_name
-from jaxrot.workdir import replace_text
 
 
 def task_names(classes: Sequence[str], horizontal: bool = False) -> list[str]:

@@ -11,6 +11,7 @@ from PIL.Image import Image
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
+from jaxrot.devices.hosts import is_first
 from jaxrot.inference.dota_files import result_texts, task_names
 from jaxrot.inference.drawing import READABLE_SCORE, draw_legend, draw_predictions, legend_entries
 from jaxrot.inference.geojson import write_geojson
@@ -18,7 +19,6 @@ from jaxrot.inference.hosts import on_every_host, own_share, warning_everywhere
 from jaxrot.inference.predictions import Predictions, cap_warning
 from jaxrot.inference.results import Results, stage_results
 from jaxrot.outputs import Outputs
-from jaxrot.training.hosts import is_first
 
 if TYPE_CHECKING:
     from jaxrot.inference.detector import Detector

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
-from data_pipeline.sidecars import sidecars
+from data_pipeline.images.sidecars import sidecars
 from jaxrot.outputs.folder import read_record
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from data_pipeline.errors import InputError
+from jaxrot.devices.hosts import barrier
 from jaxrot.inference.predictions import Predictions
-from jaxrot.training.hosts import barrier
 
 
 def own_share(costs: Sequence[float]) -> list[int]:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import apply_overrides
 from jaxrot.outputs import Origin
-from jaxrot.workdir import Workdir
 
 if TYPE_CHECKING:
     from jaxrot.inference.detector import Detector
@@ -58,7 +58,7 @@ def load_for(command: str, workdir: Path, step: int | str | None, overrides: Seq
     """`load`, with the origin of the files that a command writes with this detector."""
     detector, variables = _open(Workdir(workdir), step, overrides)
 
-    from jaxrot.training.exports import model_ids
+    from jaxrot.checkpoints.exports import model_ids
 
     return detector, Origin(command, workdir, model_ids(Workdir(workdir), variables))
 
@@ -66,9 +66,9 @@ def load_for(command: str, workdir: Path, step: int | str | None, overrides: Seq
 def _open(workdir: Workdir, step: int | str | None, overrides: Sequence[str]) -> tuple[Detector, dict]:
     config = read_config(workdir, overrides)
 
+    from jaxrot.checkpoints.saved_steps import restore_variables
+    from jaxrot.devices.compilation_cache import enable_compilation_cache
     from jaxrot.inference.detector import Detector
-    from jaxrot.training.checkpoints import restore_variables
-    from jaxrot.training.compilation_cache import enable_compilation_cache
 
     enable_compilation_cache()
     variables, restored_step = restore_variables(workdir, step)
@@ -92,8 +92,8 @@ def export(workdir: Path, out: Path, step: int | str | None = None, overrides: S
     if target.checkpoints.exists() or target.log.exists():
         raise InputError(f"{out} holds a run, which an export would replace. Give another --out.")
 
-    from jaxrot.training.checkpoints import restore_variables
-    from jaxrot.training.exports import export_variables, run_id
+    from jaxrot.checkpoints.exports import export_variables, run_id
+    from jaxrot.checkpoints.saved_steps import restore_variables
 
     variables, restored_step = restore_variables(source, step)
     present = [path for path in (target.weights, target.config, target.scenes) if os.path.lexists(path)]
@@ -110,8 +110,8 @@ def export(workdir: Path, out: Path, step: int | str | None = None, overrides: S
 
 def _is_export_of(target: Workdir, source: Workdir) -> bool:
     """Whether `target` holds weights of the run that `source` is from, or weights that `source` has too."""
-    from jaxrot.training.checkpoints import restore_variables
-    from jaxrot.training.exports import read_export, read_metadata, run_id, weights_hash
+    from jaxrot.checkpoints.exports import read_export, read_metadata, run_id, weights_hash
+    from jaxrot.checkpoints.saved_steps import restore_variables
 
     try:
         if not target.weights.is_file():

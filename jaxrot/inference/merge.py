@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 
-from jaxrot.inference.overlap import greedy_groups, neighbours, one_vote_each, paired_iou, polygons
+from jaxrot.inference.neighbours import greedy_groups, neighbours, one_vote_each, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
 
 SAME_OBJECT_IOU = 0.5  # of two boxes, within what both windows see

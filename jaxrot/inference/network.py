@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxrot.devices.mesh import data_mesh, over_batch, replicated, to_host
 from jaxrot.inference.predictions import Predictions, box_corners
 from jaxrot.ops.structures import Detections
 from jaxrot.target import current_target, targeting
-from jaxrot.training.devices import data_mesh, over_batch, replicated, to_host
 
 ACCELERATOR_PIXELS = 4 * 1024 * 1024  # per device and call
 

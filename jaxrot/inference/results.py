@@ -15,13 +15,13 @@ from pathlib import Path
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import read_georeference, source_files
-from data_pipeline.pictures import unreadable
+from data_pipeline.images.pictures import unreadable
+from jaxrot.checkpoints.workdir import file_hash
 from jaxrot.inference.dota_files import lines_by_image
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.outputs import Outputs
 from jaxrot.outputs.encoding import from_file_name
 from jaxrot.outputs.folder import read_state, write_state
-from jaxrot.workdir import file_hash
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrot.inference.overlap import greedy_groups, one_vote_each
+from jaxrot.inference.neighbours import greedy_groups, one_vote_each
 from jaxrot.inference.predictions import Predictions, concatenate
 
 SAME_OBJECT_IOU = 0.5

@@ -5,7 +5,7 @@ from jaxrot.losses.constraint import constraint_loss
 from jaxrot.losses.eas import eas_loss
 from jaxrot.losses.focal import focal_loss
 from jaxrot.losses.gaussian import gaussian_skew_iou, gwd_loss, kld_loss
-from jaxrot.losses.overlap import ciou_loss, diou_loss, giou_loss, iou_loss
+from jaxrot.losses.iou import ciou_loss, diou_loss, giou_loss, iou_loss
 from jaxrot.losses.pairs import BoxPairs, Parts
 from jaxrot.losses.penalties import smooth_l1
 

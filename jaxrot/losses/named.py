@@ -14,7 +14,7 @@ from data_pipeline.errors import InputError
 from jaxrot.losses.constraint import Errors, modulate
 from jaxrot.losses.eas import eas_loss
 from jaxrot.losses.gaussian import gaussian_skew_iou, gwd_loss, kld_loss
-from jaxrot.losses.overlap import ciou_loss, diou_loss, giou_loss, iou_loss
+from jaxrot.losses.iou import ciou_loss, diou_loss, giou_loss, iou_loss
 from jaxrot.losses.pairs import BoxPairs, Parts
 from jaxrot.losses.penalties import overlap_penalty, residual_penalty, smooth_l1
 

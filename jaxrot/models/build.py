@@ -12,13 +12,13 @@ from ml_collections import ConfigDict
 
 from jaxrot import geometry
 from jaxrot.losses import BoxLoss, build_box_loss
-from jaxrot.models.cascade import Cascade
+from jaxrot.models.backbones.resnet import ResNet, stage_of
 from jaxrot.models.detector import Detector
+from jaxrot.models.heads.cascade import Cascade
+from jaxrot.models.heads.cascade.roi_stage import RoIStage
+from jaxrot.models.heads.cascade.rpn import RPN
 from jaxrot.models.layers import Kit
-from jaxrot.models.pyramid import Pyramid
-from jaxrot.models.resnet import ResNet, stage_of
-from jaxrot.models.roi_stage import RoIStage
-from jaxrot.models.rpn import RPN
+from jaxrot.models.necks.pyramid import Pyramid
 from jaxrot.ops.roi_align import RoIAlign
 from jaxrot.ops.sampling import Sampler
 from jaxrot.ops.selection import Selection
@@ -38,7 +38,7 @@ def build_model(config: ConfigDict) -> Detector:
     box_loss = build_box_loss(**config.loss.to_dict())
     selection = Selection(**{field.name: config.predict[field.name] for field in dataclasses.fields(Selection)})
     if model.kind == "retinanet":
-        from jaxrot.models.retinanet import RetinaNetHead
+        from jaxrot.models.heads.retinanet import RetinaNetHead
 
         fields: dict[str, Any] = _fields(model.retinanet) | {"steerable": model.retinanet.steerable and kit.steerable}
         head = RetinaNetHead(len(config.data.classes), pyramid.strides, box_loss, selection, kit.dtype, **fields)

@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrot.models.pyramid import Pyramid
-from jaxrot.models.resnet import ResNet
+from jaxrot.models.backbones.resnet import ResNet
+from jaxrot.models.necks.pyramid import Pyramid
 from jaxrot.ops.structures import Detections, Means, Targets
 
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import filelock
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.workdir import file_hash, read_json, replace_text
 from jaxrot.outputs.encoding import from_file_name, to_file_name
 from jaxrot.outputs.unrecorded import find_unrecorded
-from jaxrot.workdir import file_hash, read_json, replace_text
 
 logger = logging.getLogger(__name__)
 

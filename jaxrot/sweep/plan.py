@@ -11,10 +11,10 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.checks import flatten
 from jaxrot.config.loading import apply_overrides, call_in_file, find_file, load_config, split_variant
 from jaxrot.sweep.definition import Row, Sweep
-from jaxrot.workdir import Workdir
 
 MAX_RUNS = 10_000
 _FOLDER_LENGTH = 60  # characters, so at most 240 bytes

@@ -7,10 +7,10 @@ from typing import Any
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
 from data_pipeline.scene import content_key
+from jaxrot.checkpoints.workdir import FORMAT_VERSION, read_json, replace_text
 from jaxrot.config.checks import differences
 from jaxrot.config.loading import config_from_dict
 from jaxrot.sweep.plan import Run
-from jaxrot.workdir import FORMAT_VERSION, read_json, replace_text
 
 _FILE = "sweep.json"
 _SCORES = ("ap50", "ap75", "map", "ap_by_iou", "ap_by_iou_all_point", "split", "scenes", "step", "warnings")

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from markupsafe import Markup
 
-from jaxrot.evaluation.page import render
-from jaxrot.evaluation.plots import Series, line_chart
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS
-from jaxrot.evaluation.report import logged_series
 from jaxrot.inference.drawing import class_colour
 from jaxrot.outputs import Outputs
+from jaxrot.reports.page import render
+from jaxrot.reports.plots import Series, line_chart
+from jaxrot.reports.report import logged_series
 from jaxrot.sweep.definition import Sweep
 from jaxrot.sweep.plan import Run
 from jaxrot.sweep.tables import SCORES, Results, Table, build_tables, read_results

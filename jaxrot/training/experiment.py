@@ -12,17 +12,19 @@ from ml_collections import ConfigDict
 from data_pipeline import loader
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, fingerprint, open_dataset
-from data_pipeline.omissions import report_omissions
-from data_pipeline.store import build_store
+from data_pipeline.tiles.dropped_objects import report_omissions
+from data_pipeline.tiles.store import build_store
+from jaxrot.checkpoints.weights.backbone import load_backbone_weights, prepare_backbone
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.labels import label_options
 from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.devices import hosts
+from jaxrot.devices.compilation_cache import enable_compilation_cache
+from jaxrot.devices.mesh import check_batch_size, to_host
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, init_variables, trainable_mask
-from jaxrot.models.weights.backbone import load_backbone_weights, prepare_backbone
-from jaxrot.training import finetune, hosts
+from jaxrot.training import finetune
 from jaxrot.training.augmentation import Augmentation
-from jaxrot.training.compilation_cache import enable_compilation_cache
-from jaxrot.training.devices import check_batch_size, to_host
 from jaxrot.training.fit import fit
 from jaxrot.training.inheritance import inherit, inherit_values
 from jaxrot.training.inputs import check_same_inputs, record_inputs, training_scenes
@@ -32,7 +34,6 @@ from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
 from jaxrot.training.resume import check_same_run
 from jaxrot.training.step import TrainStep
-from jaxrot.workdir import Workdir
 
 
 def build_train_step(config: ConfigDict) -> TrainStep:

@@ -7,7 +7,7 @@ from jax.sharding import Mesh
 
 from data_pipeline.batch import Batch
 from data_pipeline.read_ahead import read_ahead
-from jaxrot.training.devices import shard_batch
+from jaxrot.devices.mesh import shard_batch
 
 
 class Feed(Iterator[Batch]):

@@ -8,11 +8,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.saved_steps import restore_variables
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.checks import differences
 from jaxrot.models.build import build_model, variable_shapes
-from jaxrot.training.checkpoints import restore_variables
 from jaxrot.training.inheritance import box_coding
-from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

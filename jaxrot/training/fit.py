@@ -8,12 +8,12 @@ import jax
 from ml_collections import ConfigDict
 
 from data_pipeline.batch import Batch
-from jaxrot.training import hosts
+from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.devices import hosts
 from jaxrot.training.loop import Loop, Validate
 from jaxrot.training.resume import resume_point
 from jaxrot.training.schedule import Schedule
 from jaxrot.training.step import TrainStep
-from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

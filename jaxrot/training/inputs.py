@@ -15,10 +15,10 @@ from data_pipeline.dataset import Dataset, Scene, fingerprint
 from data_pipeline.errors import InputError
 from data_pipeline.labels.objects import NO_OBJECTS
 from data_pipeline.scene import content_key
-from jaxrot.training.exports import run_id
+from jaxrot.checkpoints.exports import run_id
+from jaxrot.checkpoints.workdir import Workdir, file_hash
 from jaxrot.training.loss_source import changed_sources, loss_source
 from jaxrot.training.resume import start_anew
-from jaxrot.workdir import Workdir, file_hash
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tqdm import tqdm
 
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.training.feed import Feed
-from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

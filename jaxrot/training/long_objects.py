@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from data_pipeline.omissions import find_omissions
 from data_pipeline.polygons import Coverage, rectangle_measures
 from data_pipeline.scene import Scene
 from data_pipeline.tiles import MIN_SHARE
+from data_pipeline.tiles.dropped_objects import find_omissions
 from data_pipeline.tiling import TileSpec, spans
 
 _MOST_ADDED = 4

@@ -15,14 +15,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from data_pipeline.batch import Batch
-from jaxrot.training import hosts
-from jaxrot.training.checkpoints import CheckpointWriter
-from jaxrot.training.devices import data_mesh, replicate, shard_batch, to_host
+from jaxrot.checkpoints.saved_steps import CheckpointWriter
+from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.devices import hosts
+from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
 from jaxrot.training.feed import Feed
 from jaxrot.training.journal import Journal
 from jaxrot.training.schedule import Schedule
 from jaxrot.training.step import Clock, Outcome, State, TrainStep
-from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.models.weights.backbone import check_backbone_weights
+from jaxrot.checkpoints.weights.backbone import check_backbone_weights
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.outputs import Origin, Outputs
-from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def check_inputs(config: ConfigDict, data: Path, workdir: Workdir) -> None:
 def ensure_data(config: ConfigDict, data: Path) -> None:
     """Draws the scenes of a config that asks for generated ones, unless the folder exists."""
     if config.data.generated_scenes and not data.exists():
-        from data_pipeline.generated import generate_dataset
+        from data_pipeline.dataset.generated import generate_dataset
 
         logger.info("Drawing %d scenes into %s.", config.data.generated_scenes, data)
         generate_dataset(data, config.data.generated_scenes)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from data_pipeline.calibration import check_ranges, fit_radiometry
 from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.errors import InputError
+from data_pipeline.images.calibration import check_ranges, fit_radiometry
 from data_pipeline.resolution import common_resolution, resample_scene
 from data_pipeline.tiling import TileSpec
+from jaxrot.checkpoints.weights.backbone import resolve_backbone
 from jaxrot.config.tiles import tile_spec
-from jaxrot.models.weights.backbone import resolve_backbone
 from jaxrot.ops.anchors import cluster_ratios
 from jaxrot.training import sizes
 from jaxrot.training.long_objects import cover_long_objects

@@ -5,9 +5,9 @@ import logging
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.saved_steps import Checkpoint, latest_checkpoint
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.checks import differences
-from jaxrot.training.checkpoints import Checkpoint, latest_checkpoint
-from jaxrot.workdir import Workdir
 
 logger = logging.getLogger(__name__)
 

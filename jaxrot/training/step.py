@@ -17,10 +17,10 @@ from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike
 
 from data_pipeline.batch import Batch
+from jaxrot.devices.mesh import BATCH_AXIS, over_batch, replicated
 from jaxrot.ops.collectives import device_count, sum_over_devices
 from jaxrot.ops.structures import KEYS_PER_IMAGE, Mean, Means
 from jaxrot.target import current_target, targeting
-from jaxrot.training.devices import BATCH_AXIS, over_batch, replicated
 from jaxrot.training.optimizer import Arrays, Optimizer
 
 State = dict[str, Any]  # "params" and "batch_stats" as Flax has them, and "optimizer"

@@ -13,9 +13,9 @@ from benchmarks.gpu.worker import UNWANTED
 from benchmarks.speed import networks
 from benchmarks.speed.timing import ROOT
 from jaxrot.config.loading import load_config
+from jaxrot.devices.mesh import data_mesh
 from jaxrot.models.build import variable_shapes
 from jaxrot.target import GPU, targeting
-from jaxrot.training.devices import data_mesh
 from jaxrot.training.experiment import build_train_step, initial_variables
 
 

@@ -35,7 +35,7 @@ def test_a_loop_over_a_split_batch_has_a_collective_inside():
     script = """
 import jax, json, numpy as np
 from benchmarks.gpu.hlo import summarise
-from jaxrot.training.devices import data_mesh, over_batch
+from jaxrot.devices.mesh import data_mesh, over_batch
 
 halve = jax.vmap(lambda x: jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x))
 compiled = jax.jit(halve, in_shardings=over_batch(data_mesh())).lower(np.ones(4, np.float32)).compile()

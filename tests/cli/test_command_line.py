@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_pipeline.generated import generate_dataset
+from data_pipeline.dataset.generated import generate_dataset
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import COMMANDS, main, options
 from jaxrot.config.schema import default_config
-from jaxrot.workdir import Workdir
 
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests/fixtures/tiny.py"

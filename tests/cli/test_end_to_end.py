@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
+from jaxrot.checkpoints.saved_steps import restore_variables
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from jaxrot.training.checkpoints import restore_variables
-from jaxrot.workdir import Workdir
 from tests.training.comparing import final_state, losses
 from tests.training.launch import ROOT, launch, launch_pair
 

@@ -8,8 +8,8 @@ import PIL.Image
 import pytest
 
 import jaxrot
-from data_pipeline.generated import generate_dataset
-from jaxrot.workdir import FORMAT_VERSION, Workdir, file_hash
+from data_pipeline.dataset.generated import generate_dataset
+from jaxrot.checkpoints.workdir import FORMAT_VERSION, Workdir, file_hash
 from tests.training.comparing import final_state
 from tests.training.launch import ROOT, launch
 

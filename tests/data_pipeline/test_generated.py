@@ -3,10 +3,9 @@ import pytest
 import shapely
 from PIL import Image
 
-from data_pipeline import generated
-from data_pipeline.dataset import fingerprint, open_dataset, survey_dataset
+from data_pipeline.dataset import fingerprint, generated, open_dataset, survey_dataset
+from data_pipeline.dataset.generated import generate_dataset
 from data_pipeline.errors import InputError
-from data_pipeline.generated import generate_dataset
 
 
 def test_scenes_are_a_sound_dataset_whose_labels_fit_the_pixels(tmp_path):

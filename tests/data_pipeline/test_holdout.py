@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from rasterio import warp
 
 from data_pipeline.dataset import fingerprint, open_dataset, survey_dataset
+from data_pipeline.dataset.holdout import hold_out
 from data_pipeline.errors import InputError
-from data_pipeline.holdout import hold_out
 from tests.data_pipeline import writers as w
 
 SIDE = 48

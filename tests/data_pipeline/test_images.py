@@ -4,10 +4,10 @@ import rasterio
 from PIL import Image, ImageOps
 from rasterio.enums import ColorInterp
 
-from data_pipeline import images, limits, rasters
-from data_pipeline.calibration import fit_radiometry
+from data_pipeline import images, limits
 from data_pipeline.errors import InputError
-from data_pipeline.images import Radiometry, open_image, verify_image
+from data_pipeline.images import Radiometry, open_image, rasters, verify_image
+from data_pipeline.images.calibration import fit_radiometry
 from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window, read_tile
 from tests.data_pipeline import writers as w
 

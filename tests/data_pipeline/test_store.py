@@ -7,21 +7,29 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from data_pipeline import builder
 from data_pipeline.dataset import open_dataset
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry
 from data_pipeline.loader import batches
 from data_pipeline.memory import memory_batches
 from data_pipeline.order import BatchOrder
-from data_pipeline.store import build_store
+from data_pipeline.tiles import builder
+from data_pipeline.tiles.store import build_store
 from data_pipeline.tiling import PAD_COLOUR, TileSpec
 from tests.data_pipeline import writers as w
 
 SPEC = TileSpec((64, 96), 16)
 PRELUDE = """
 import os, signal, sys
-from data_pipeline import builder, dataset, images, loader, memory, order, store, tiles, tiling
+from data_pipeline.tiles import builder
+from data_pipeline import dataset
+from data_pipeline import images
+from data_pipeline import loader
+from data_pipeline import memory
+from data_pipeline import order
+from data_pipeline.tiles import store
+from data_pipeline import tiles
+from data_pipeline import tiling
 found = dataset.open_dataset(sys.argv[1])
 arguments = found.splits["train"], found.classes, tiling.TileSpec((64, 96), 16)
 """

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from rasterio.enums import ColorInterp
 
-from data_pipeline.calibration import check_ranges, fit_radiometry
+from data_pipeline.dataset.generated import draw_scene
 from data_pipeline.errors import InputError
-from data_pipeline.generated import draw_scene
 from data_pipeline.images import Radiometry, open_image
+from data_pipeline.images.calibration import check_ranges, fit_radiometry
 from tests.data_pipeline import writers as w
 
 SCENE = np.asarray(draw_scene(np.random.default_rng(0))[0])[:256, :256].transpose(2, 0, 1)

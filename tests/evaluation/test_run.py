@@ -14,11 +14,11 @@ import pytest
 from PIL import Image
 
 from data_pipeline.dataset import Scene, fingerprint, open_dataset
-from jaxrot.evaluation.plots import Series, histogram, line_chart
-from jaxrot.evaluation.report import fold_matrix
-from jaxrot.evaluation.run import evaluate_split
 from jaxrot.evaluation.score import score_files
 from jaxrot.outputs import Origin, Outputs
+from jaxrot.reports.evaluate_split import evaluate_split
+from jaxrot.reports.plots import Series, histogram, line_chart
+from jaxrot.reports.report import fold_matrix
 from tests.inference.planted import corners, make_detector, plant
 
 CLASSES = ("<script>x</script>", "plane")
@@ -119,7 +119,7 @@ def test_two_hosts_share_the_scenes_and_get_one_hosts_figures(root, tmp_path):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     script = f"""
 import sys
-from jaxrot.training import hosts
+from jaxrot.devices import hosts
 hosts.connect({address!r}, 2, int(sys.argv[1]), slurm=False, timeout=60)
 from pathlib import Path
 from jaxrot.inference import reading

@@ -14,9 +14,9 @@ from PIL import Image
 
 import jaxrot
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.saved_steps import save_variables
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from jaxrot.training.checkpoints import save_variables
-from jaxrot.workdir import Workdir
 from tests.inference.planted import VARIABLES, Measurer, assert_found, corners, make_config, plant
 from tests.inference.predicting import visible
 
@@ -30,7 +30,7 @@ def project(tmp_path, monkeypatch):
     """The current folder, laid out as the demo leaves it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jaxrot.inference.detector.build_model", lambda config: Measurer())
-    monkeypatch.setattr("jaxrot.training.compilation_cache.enable_compilation_cache", lambda: None)
+    monkeypatch.setattr("jaxrot.devices.compilation_cache.enable_compilation_cache", lambda: None)
     Workdir(RUN).write_config(make_config(data__name="demo"))
     Workdir(RUN).write_trained_on({"some other scene"})
     save_variables(RUN, VARIABLES)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxrot.inference import overlap
+from jaxrot.inference import neighbours
 from jaxrot.inference.merge import Merger
 from jaxrot.inference.predictions import Predictions, box_corners, rectangle_boxes
 from jaxrot.inference.views import VIEWS, average_views
@@ -30,7 +30,7 @@ def test_nms_is_the_plain_loop_with_a_threshold_per_class(seed):
     for box, score, label in sorted(rows, key=lambda row: -row[1]):
         if all(k != label or iou(corners(box), corners(other)) <= thresholds[label] for other, _, k in kept):
             kept.append((box, score, label))
-    with mock.patch.object(overlap, "QUERIES_AT_ONCE", 5):
+    with mock.patch.object(neighbours, "QUERIES_AT_ONCE", 5):
         merged = Merger(thresholds, mend_seams=False)([found(*rows[:12]), found(*rows[12:])], WINDOWS)
     assert merged.scores.tolist() == [score for _, score, _ in kept]
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from jaxrot.workdir import Workdir
 from tests.inference.predicting import save_geotiff, visible
 from tests.training.launch import ROOT, launch, launch_pair
 

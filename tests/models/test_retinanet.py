@@ -13,8 +13,8 @@ from jaxrot.config import retinanet
 from jaxrot.config.loading import config_from_dict, load_config
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, variable_shapes
-from jaxrot.models.retinanet import RetinaNetHead, Tower
-from jaxrot.models.retinanet_anchors import FAMILIES, cell_anchors, level_anchors
+from jaxrot.models.heads.retinanet import RetinaNetHead, Tower
+from jaxrot.models.heads.retinanet.anchors import FAMILIES, cell_anchors, level_anchors
 from jaxrot.ops.anchor_assignment import assign_anchors
 from jaxrot.ops.selection import Selection
 from jaxrot.ops.structures import Targets

@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrot.models.basis import steerable_basis
+from jaxrot.models.backbones.resnet import ResNet
 from jaxrot.models.layers import BatchNorm, Kit, SteerableConv
-from jaxrot.models.pyramid import Pyramid
-from jaxrot.models.resnet import ResNet
+from jaxrot.models.layers.basis import steerable_basis
+from jaxrot.models.necks.pyramid import Pyramid
 
 
 @pytest.fixture(autouse=True)

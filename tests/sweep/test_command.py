@@ -10,9 +10,9 @@ import filelock
 import pytest
 
 import jaxrot.cli.sweep
-from data_pipeline.generated import generate_dataset
+from data_pipeline.dataset.generated import generate_dataset
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from jaxrot.workdir import Workdir
 
 ROWS = '[Row("Two stages"), Row("+ SA³", "model.roi.stages=3", published="42.94")]'
 

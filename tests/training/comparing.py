@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxrot.training.checkpoints import latest_checkpoint
+from jaxrot.checkpoints.saved_steps import latest_checkpoint
 
 
 def final_state(workdir):

@@ -3,8 +3,8 @@ from typing import NamedTuple
 import pytest
 
 import jaxrot.cli.train
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from jaxrot.workdir import Workdir
 from tests.training import stand_in
 
 CONFIG = """

@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.gpu.hlo import summarise
 from benchmarks.speed import networks
 from jaxrot.config.loading import load_config
+from jaxrot.devices.mesh import mesh_of, replicate
 from jaxrot.target import CPU, GPU, targeting
-from jaxrot.training.devices import mesh_of, replicate
 from jaxrot.training.experiment import build_train_step, initial_variables
 from jaxrot.training.step import Clock
 

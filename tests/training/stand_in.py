@@ -17,16 +17,18 @@ import numpy as np
 from flax.traverse_util import path_aware_map
 
 from data_pipeline.batch import Batch
+from jaxrot.checkpoints import saved_steps
+from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.devices import hosts
+from jaxrot.devices.mesh import check_batch_size
 from jaxrot.models.layers import BatchNorm
 from jaxrot.ops.structures import Mean
-from jaxrot.training import checkpoints, feed, hosts
-from jaxrot.training.devices import check_batch_size
+from jaxrot.training import feed
 from jaxrot.training.fit import fit
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import check_inputs
 from jaxrot.training.resume import check_same_run
 from jaxrot.training.step import TrainStep
-from jaxrot.workdir import Workdir
 
 TILES = 40
 SIDE = 4
@@ -139,7 +141,7 @@ def _cause(mishap, workdir):
     if mishap == "SIGKILL":
         os.kill(os.getpid(), signal.SIGKILL)
     elif mishap == "SIGKILL-in-save":  # When Orbax has written its files, and the checkpoint has no name yet.
-        checkpoints.file_hash = lambda path: os.kill(os.getpid(), signal.SIGKILL)
+        saved_steps.file_hash = lambda path: os.kill(os.getpid(), signal.SIGKILL)
     elif mishap == "full-disk":  # From now on the system refuses any write past a file's first 8 kB.
         resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
     else:

@@ -6,7 +6,7 @@ import pytest
 
 SCRIPT = """
 import jax
-from jaxrot.training.compilation_cache import enable_compilation_cache
+from jaxrot.devices.compilation_cache import enable_compilation_cache
 
 jax.monitoring.register_event_listener(lambda event, **_: event.endswith("cache_hits") and print("hit"))
 enable_compilation_cache()

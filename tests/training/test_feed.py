@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrot.training.devices import data_mesh
+from jaxrot.devices.mesh import data_mesh
 from jaxrot.training.feed import Feed
 from tests.training import stand_in
 

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.exports import export_variables
+from jaxrot.checkpoints.saved_steps import restore_variables, save_variables
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.checks import differences
 from jaxrot.config.schema import default_config
-from jaxrot.training.checkpoints import restore_variables, save_variables
-from jaxrot.training.exports import export_variables
-from jaxrot.workdir import Workdir
 from tests.training import stand_in
 
 

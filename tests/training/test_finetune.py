@@ -9,12 +9,12 @@ from flax.traverse_util import flatten_dict
 
 from data_pipeline.dataset import Scene
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.exports import export_variables
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
-from jaxrot.training.exports import export_variables
 from jaxrot.training.finetune import load_trained
 from jaxrot.training.inheritance import box_coding, inherit, inherit_values
-from jaxrot.workdir import Workdir
 from tests.data_pipeline.writers import raster
 
 

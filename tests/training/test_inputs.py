@@ -9,12 +9,12 @@ from unittest.mock import Mock
 import pytest
 from PIL import Image
 
-from data_pipeline.generated import generate_dataset
+from data_pipeline.dataset.generated import generate_dataset
+from jaxrot.checkpoints.exports import export_variables
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
 from jaxrot.config.checks import differences
 from jaxrot.training import experiment
-from jaxrot.training.exports import export_variables
-from jaxrot.workdir import Workdir
 
 LOSS = """
 import sys

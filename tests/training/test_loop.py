@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from jaxrot.training.checkpoints import restore_variables, save_variables
+from jaxrot.checkpoints.saved_steps import restore_variables, save_variables
 from tests.training import stand_in
 from tests.training.comparing import assert_same_run, final_state, losses
 
@@ -148,7 +148,9 @@ def test_a_second_live_run_is_refused(train, workdir):
 
 
 def test_a_disk_that_fills_under_the_log_is_named(train, workdir, monkeypatch):
-    monkeypatch.setattr("jaxrot.workdir.Workdir.append_log", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    monkeypatch.setattr(
+        "jaxrot.checkpoints.workdir.Workdir.append_log", Mock(side_effect=OSError(errno.ENOSPC, "No space left"))
+    )
     result = train(workdir)
     assert result.returncode == 2 and "No space left. Make room" in result.stderr
 

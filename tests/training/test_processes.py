@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from jaxrot.training.checkpoints import restore_variables
+from jaxrot.checkpoints.saved_steps import restore_variables
 from tests.training.comparing import assert_same_run
 from tests.training.launch import launch, launch_pair
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from data_pipeline.dataset import open_dataset
 from data_pipeline.errors import InputError
-from data_pipeline.omissions import find_omissions, report_omissions
 from data_pipeline.polygons import rectangle_measures
 from data_pipeline.tiles import cut_tiles, plan_tiles
+from data_pipeline.tiles.dropped_objects import find_omissions, report_omissions
 from jaxrot.config.loading import load_config
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.training.resolve import resolve_config

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
-from jaxrot.training.slurm import own_gpus
+from jaxrot.devices.slurm import own_gpus
 from tests.training.launch import ROOT, free_port
 
 
@@ -56,7 +56,7 @@ def test_one_task_that_sees_only_some_of_its_nodes_gpus_is_refused():
 def test_jax_is_told_the_gpus_and_no_process_waits_for_anothers_tuning(visible, wanted, monkeypatch, tmp_path):
     script = f"""
 import jax
-from jaxrot.training import hosts
+from jaxrot.devices import hosts
 
 hosts.connect("127.0.0.1:{free_port()}", None, None, slurm=True, timeout=20)
 jax.jit(abs)(1.0)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from data_pipeline.errors import InputError
+from jaxrot.devices.mesh import check_batch_size, data_mesh, replicate, to_host
+from jaxrot.models.backbones.resnet import ResNet
 from jaxrot.models.layers import Kit
-from jaxrot.models.resnet import ResNet
-from jaxrot.training.devices import check_batch_size, data_mesh, replicate, to_host
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.step import Clock, TrainStep
 from tests.training import stand_in

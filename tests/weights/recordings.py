@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.parity.cases import NARROW
 from benchmarks.parity.measure import seeded_file
+from jaxrot.checkpoints.weights.mmrotate import import_detector
 from jaxrot.config.loading import load_config
-from jaxrot.models.weights.mmrotate import import_detector
 
 
 @functools.cache

@@ -7,15 +7,15 @@ import pytest
 import safetensors.numpy
 
 from data_pipeline.errors import InputError
-from jaxrot.config.loading import load_config
-from jaxrot.models.basis import steerable_basis
-from jaxrot.models.weights import hub
-from jaxrot.models.weights.backbone import (
+from jaxrot.checkpoints.weights import hub
+from jaxrot.checkpoints.weights.backbone import (
     check_backbone_weights,
     load_backbone_weights,
     prepare_backbone,
     resolve_backbone,
 )
+from jaxrot.config.loading import load_config
+from jaxrot.models.layers.basis import steerable_basis
 from tests.weights.recordings import backbone_tensors, checkpoint, imported
 
 BASIS = "layer1.0.conv1._basisexpansion.block_expansion_('regular', 'regular').sampled_basis"

@@ -6,12 +6,12 @@ import pytest
 import safetensors.numpy
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.saved_steps import restore_variables
+from jaxrot.checkpoints.weights.mmrotate import import_detector
+from jaxrot.checkpoints.weights.stored_config import parse_stored_config
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
 from jaxrot.config.loading import load_config
-from jaxrot.models.weights.mmrotate import import_detector
-from jaxrot.models.weights.stored_config import parse_stored_config
-from jaxrot.training.checkpoints import restore_variables
-from jaxrot.workdir import Workdir
 from tests.weights.recordings import checkpoint, imported
 
 SIZES = ("backbone.depth=18", "backbone.width=8", "pyramid.channels=16", "retinanet.width=16", "retinanet.depth=2")

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
-from jaxrot.models.weights.files import read_weights
+from jaxrot.checkpoints.weights.files import read_weights
 
 SAVED = Path(__file__).with_name("saved")
 ARCHIVE, STREAM = SAVED / "torch-2.13.pth", SAVED / "torch-1.1.pth"

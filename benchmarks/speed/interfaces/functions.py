@@ -19,7 +19,7 @@ import jaxrot
 from benchmarks.speed import networks, workloads
 from benchmarks.speed.interfaces.growth import Growth, three_sizes
 from benchmarks.speed.timing import Result, median_seconds, serve
-from data_pipeline.generated import draw_scene
+from data_pipeline.dataset.generated import draw_scene
 from jaxrot import geometry, losses
 from jaxrot.inference.dota_files import write_results
 from jaxrot.inference.geojson import write_geojson

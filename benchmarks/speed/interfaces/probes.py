@@ -15,18 +15,18 @@ from benchmarks.speed import networks, workloads
 from benchmarks.speed.timing import Result, median_seconds, serve
 from data_pipeline import loader
 from data_pipeline.dataset import open_dataset
-from data_pipeline.generated import draw_scene, generate_dataset
+from data_pipeline.dataset.generated import draw_scene, generate_dataset
 from data_pipeline.images import Radiometry
 from data_pipeline.labels.dota import DOTA_CLASSES
-from data_pipeline.store import build_store
+from data_pipeline.tiles.store import build_store
 from data_pipeline.tiling import TileSpec
+from jaxrot.checkpoints.saved_steps import save_variables
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import load_config
 from jaxrot.inference.dota_files import write_results
 from jaxrot.inference.predictions import Predictions, box_corners
 from jaxrot.models.build import build_model
-from jaxrot.training.checkpoints import save_variables
 from jaxrot.training.experiment import initial_variables
-from jaxrot.workdir import Workdir
 
 _CHUNK = 512  # positives that RetinaNet gives its box loss at a time
 _DETECTIONS_PER_SCENE, _DETECTIONS_PER_OBJECT = 150, 3  # about as in DOTA's validation split

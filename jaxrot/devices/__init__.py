@@ -1,0 +1,1 @@
+"""Devices, the processes that share them, and the programs compiled for them."""

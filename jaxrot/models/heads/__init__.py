@@ -1,0 +1,1 @@
+"""Networks from a pyramid to boxes. Each file or folder holds one, with its settings."""

@@ -1,0 +1,1 @@
+"""Tables, plots and pages about a dataset or a detector."""

@@ -1,0 +1,169 @@
+"""Evaluates a detector on the whole scenes of a split."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from data_pipeline.dataset import Dataset, Scene, fingerprint
+from data_pipeline.errors import InputError
+from data_pipeline.labels.dota import dota_spelling
+from data_pipeline.labels.objects import NO_OBJECTS
+from jaxrot.config.tiles import radiometry
+from jaxrot.devices.hosts import is_first
+from jaxrot.evaluation.matching import match
+from jaxrot.evaluation.metrics import compute_metrics
+from jaxrot.evaluation.protocols import find_protocol
+from jaxrot.evaluation.score import list_names
+from jaxrot.inference.detector import Detector
+from jaxrot.inference.dota_files import result_texts, submission, task_names
+from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, draw_quads, legend_entries, open_picture
+from jaxrot.inference.hosts import gather, own_share
+from jaxrot.inference.names import file_safe
+from jaxrot.inference.predictions import Predictions, cap_warning
+from jaxrot.outputs import Outputs
+from jaxrot.reports.page import data_uri
+from jaxrot.reports.report import REPORT_FILES, Picture, report_files
+from jaxrot.reports.table import format_table
+
+logger = logging.getLogger(__name__)
+
+PICTURES = 8
+PICTURE_SIDE = 1024
+
+
+def evaluate_split(
+    detector: Detector,
+    dataset: Dataset,
+    split: str,
+    *,
+    out: Outputs | None,
+    trained_on: set[str],
+    log: Sequence[dict] = (),
+) -> dict[str, Any] | None:
+    """Predicts, scores and prints the table. Every host must call it, and gets the same figures.
+
+    Into `out`, if it is given, the first host writes metrics.json, report.html and the detections. A split without
+    labels gives the zip for DOTA's server in their place, and None.
+
+    Args:
+        trained_on: the fingerprints of the scenes that the weights have seen; empty if that is not known.
+        log: the lines of train.jsonl, for the report.
+    """
+    protocol = find_protocol(detector.config.data.protocol or dataset.protocol)
+    scenes = dataset.splits[split]
+    if out is not None:
+        out.check(evaluation_files(detector, dataset, split))
+    found = predict_scenes(detector, scenes)
+    capped_tiles = sum(own.capped_tiles for own in found)
+    by_name = {scene.name: own for scene, own in zip(scenes, found, strict=True)}
+
+    if not is_labelled(scenes):
+        if out is not None and is_first():
+            _write_submission(out, detector, split, by_name)
+            if capped_tiles:
+                logger.warning(cap_warning(capped_tiles))
+        return None
+
+    seen = [scene.name for scene in scenes if fingerprint(scene) in trained_on]
+    truths = [scene.objects or NO_OBJECTS for scene in scenes]
+    metrics = {
+        "split": split,
+        "step": detector.step,
+        "task": 2 if detector.horizontal else 1,
+        "scenes": len(scenes),
+        "trained_on_scenes": len(seen) if trained_on else None,
+        "capped_tiles": capped_tiles,
+        "warnings": _leak_warnings(seen, len(scenes), bool(trained_on))
+        + [cap_warning(capped_tiles)] * bool(capped_tiles),
+        **compute_metrics(match(truths, found, detector.classes, protocol, detector.horizontal), detector.classes),
+    }
+    if is_first():
+        if out is not None:
+            _write(out, detector, split, by_name, report_files(metrics, log, _pictures(detector, scenes, found)))
+        tqdm.write(format_table(metrics))
+        if out is not None:
+            logger.info("Wrote %s and %s", *(out.folder / name for name in REPORT_FILES))
+    return metrics
+
+
+def is_labelled(scenes: Sequence[Scene]) -> bool:
+    return any(scene.objects is not None for scene in scenes)
+
+
+def evaluation_files(detector: Detector, dataset: Dataset, split: str) -> list[str]:
+    """The names of the files that `evaluate_split` writes."""
+    tasks = [f"{_detections(split)}/{name}" for name in task_names(detector.classes, detector.horizontal)]
+    return [*(REPORT_FILES if is_labelled(dataset.splits[split]) else [_archive(split, detector.horizontal)]), *tasks]
+
+
+def _detections(split: str) -> str:
+    return f"detections-{file_safe(split)}"
+
+
+def _archive(split: str, horizontal: bool) -> str:
+    return f"Task{2 if horizontal else 1}_{file_safe(split)}.zip"
+
+
+def _write(
+    out: Outputs, detector: Detector, split: str, found: dict[str, Predictions], others: Mapping[str, str | bytes]
+) -> None:
+    """Writes the detections and `others`. Files of classes that the model no longer has would be scored, so they go."""
+    folder, texts = f"{_detections(split)}/", result_texts(found, detector.classes, detector.horizontal)
+    files = {folder + name: text for name, text in texts.items()}
+    earlier = [name for name in out.names() if name.startswith(folder) and name not in files]
+    out.write({**files, **others}, removed=[name for name in earlier if not out.objection(name)])
+
+
+def _write_submission(out: Outputs, detector: Detector, split: str, found: dict[str, Predictions]) -> None:
+    archive = _archive(split, detector.horizontal)
+    texts = result_texts(found, list(map(dota_spelling, detector.classes)), detector.horizontal)
+    _write(out, detector, split, found, {archive: submission(texts)})
+    logger.info("The split %s has no labels. Its detections, for DOTA's server, are in %s", split, out.folder / archive)
+    if empty := [name for name, text in zip(detector.classes, texts.values(), strict=True) if not text]:
+        logger.warning("The server takes no empty file, so these classes have none: %s.", ", ".join(empty))
+
+
+def predict_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[Predictions]:
+    """Every scene's detections. Each host reads and predicts only its share."""
+    share = own_share([scene.width * scene.height for scene in scenes])
+    results = detector.predict_each([scenes[index].image for index in share], progress=is_first())
+    progress = tqdm(results, "Evaluating", len(share), leave=False, unit="scene", disable=None if is_first() else True)
+    own = {}
+    for found, index in zip(progress, share, strict=True):
+        if isinstance(found, InputError):
+            raise found
+        own[index] = found
+    everyone = gather(own)
+    return [everyone[index] for index in range(len(scenes))]
+
+
+def _leak_warnings(seen: list[str], scenes: int, known: bool) -> list[str]:
+    if not known:
+        return ["There is no record of the scenes that these weights were trained on. They may include these."]
+    if seen:
+        return [
+            f"The model was trained on {len(seen)} of these {scenes} scenes ({list_names(seen)}), so the figures "
+            "overstate how it does on new ones."
+        ]
+    return []
+
+
+def _pictures(detector: Detector, scenes: Sequence[Scene], found: list[Predictions]) -> list[Picture]:
+    """Detections drawn on scenes that are chosen by their labels alone: from many objects to few."""
+    ranked = sorted((k for k, scene in enumerate(scenes) if scene.objects), key=lambda k: len(scenes[k].objects or ()))
+    ranked = ranked or list(range(len(scenes)))
+    pictures = []
+    for position in np.unique(np.linspace(len(ranked) - 1, 0, PICTURES).round().astype(int))[::-1]:
+        scene, own = scenes[ranked[position]], found[ranked[position]]
+        objects, confident = scene.objects or NO_OBJECTS, own[own.scores >= READABLE_SCORE]
+        image, factors = open_picture(scene.image, radiometry(detector.config), PICTURE_SIDE)
+        zoom = PICTURE_SIDE // max(image.size)  # so that outlines do not cover a small scene's objects
+        image, factors = image.resize((image.width * zoom, image.height * zoom)), factors * zoom
+        draw_quads(image, objects.quads * factors, ["#ffffff"] * len(objects), width=1)
+        draw_predictions(image, factors, confident)
+        caption = f"{scene.name}: {len(objects):,} labelled, {len(confident):,} detected"
+        pictures.append(Picture(caption, data_uri(image), legend_entries(confident.labels, detector.classes)))
+    return pictures
