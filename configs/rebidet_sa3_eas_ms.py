@@ -3,16 +3,13 @@
 python run.py --config=configs/rebidet_sa3_eas_ms.py
 """
 
+import jaxrot.configs.rebidet_sa3_eas as base
+from jaxrot.configs.variants import apply_variant
 from ml_collections import ConfigDict
-
-from jaxrot.config import recipes
-from jaxrot.config.schema import default_config
-from jaxrot.config.variants import apply_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config()
-    recipes.rebidet_sa3_eas(config)
-    recipes.tiny_objects(config)
-    recipes.multi_scale(config)
+    config = base.get_config()
+    config.data.update(scales=(0.5, 1.0, 1.5), gap=500)
+    config.augment.update(rotate=0.5, min_side=5.0)
     return apply_variant(config, variant)

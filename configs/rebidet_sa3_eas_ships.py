@@ -5,15 +5,14 @@ The paper reports all-point AP for it, which stands beside the 11-point AP in ev
     python run.py --config=configs/rebidet_sa3_eas_ships.py --data=DIR
 """
 
+import jaxrot.configs.rebidet_sa3_eas as base
+from jaxrot.configs.variants import apply_variant
 from ml_collections import ConfigDict
-
-from jaxrot.config import recipes
-from jaxrot.config.schema import default_config
-from jaxrot.config.variants import apply_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config()
-    recipes.rebidet_sa3_eas(config)
-    recipes.untiled_36_epochs(config, "ships", (1024, 1024))
+    config = base.get_config()
+    config.data.update(name="ships", fit=True, tile=(1024, 1024))
+    config.model.rpn.scales = (8.0,)
+    config.train.update(epochs=36.0, decay_at=(24 / 36, 33 / 36))
     return apply_variant(config, variant)

@@ -3,15 +3,14 @@
 python run.py --config=configs/retinanet_constraint_hrsc.py
 """
 
+import jaxrot.configs.retinanet_constraint as base
+from jaxrot.configs.variants import apply_variant
 from ml_collections import ConfigDict
-
-from jaxrot.config import retinanet_recipes
-from jaxrot.config.schema import default_config
-from jaxrot.config.variants import apply_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config()
-    retinanet_recipes.retinanet_constraint(config)
-    retinanet_recipes.hrsc2016(config)
+    config = base.get_config()
+    config.data.update(name="hrsc2016", protocol="hrsc2016", fit=True, tile=(800, 800), scales=(1.0,), oversample=0.0)
+    config.train.epochs = 227.0  # the paper's 140,000 images seen, over the 617 of trainval
+    config.predict.update(nms=0.1, merge_nms=0.1, merge_nms_by_class=())
     return apply_variant(config, variant)

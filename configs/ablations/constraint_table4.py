@@ -5,8 +5,9 @@ The paper counts iterations until training is "stable", which it does not define
 python run.py sweep --config=configs/ablations/constraint_table4.py --data=DIR
 """
 
+from jaxrot.configs.ablations._overrides import NO_AUGMENTATION, radii
+
 from jaxrot.sweep import Row, Sweep
-from jaxrot.sweep.overrides import NO_AUGMENTATION, radii
 
 ITERATIONS = (
     "1,200,000; 130,000",

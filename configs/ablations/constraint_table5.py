@@ -3,8 +3,9 @@
 python run.py sweep --config=configs/ablations/constraint_table5.py --data=DIR
 """
 
+from jaxrot.configs.ablations._overrides import CONSTRAINT_FIGURES, NO_AUGMENTATION
+
 from jaxrot.sweep import Row, Sweep
-from jaxrot.sweep.overrides import CONSTRAINT_FIGURES, NO_AUGMENTATION
 
 
 def get_sweep() -> Sweep:

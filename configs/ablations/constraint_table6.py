@@ -5,8 +5,9 @@ For one mechanism at a time, `form=unmodulated` alone leaves the gates, and `sch
 python run.py sweep --config=configs/ablations/constraint_table6.py --data=DIR
 """
 
+from jaxrot.configs.ablations._overrides import CONSTRAINT_FIGURES, NO_AUGMENTATION, NO_GATES
+
 from jaxrot.sweep import Row, Sweep
-from jaxrot.sweep.overrides import CONSTRAINT_FIGURES, NO_AUGMENTATION, NO_GATES
 
 PENALTIES = {  # the option, and the published figures without and with the paper's mechanisms
     "MSE": ("mse", "64.6; 81.2", "66.2; 82.2"),

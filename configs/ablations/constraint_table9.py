@@ -3,8 +3,9 @@
 python run.py sweep --config=configs/ablations/constraint_table9.py --data=DIR
 """
 
+from jaxrot.configs.ablations._overrides import NO_GATES, resnet
+
 from jaxrot.sweep import Row, Sweep
-from jaxrot.sweep.overrides import NO_GATES, resnet
 
 
 def get_sweep() -> Sweep:

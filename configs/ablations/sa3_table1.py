@@ -3,8 +3,9 @@
 python run.py sweep --config=configs/ablations/sa3_table1.py --data=DIR
 """
 
+from jaxrot.configs.ablations._overrides import MULTI_SCALE, REBIDET, SA3_FIGURES
+
 from jaxrot.sweep import Row, Sweep
-from jaxrot.sweep.overrides import MULTI_SCALE, REBIDET, SA3_FIGURES
 
 # The paper does not give its settings. These are those of MMRotate's RoI Transformer.
 KFIOU = "loss.name=kfiou loss.kfiou.transform=log loss.weight=0.5 loss.beta=0.1111"

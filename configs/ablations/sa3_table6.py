@@ -3,8 +3,9 @@
 python run.py sweep --config=configs/ablations/sa3_table6.py --data=DIR
 """
 
+from jaxrot.configs.ablations._overrides import EAS, MULTI_SCALE, SA3, SA3_FIGURES
+
 from jaxrot.sweep import Row, Sweep
-from jaxrot.sweep.overrides import EAS, MULTI_SCALE, SA3, SA3_FIGURES
 
 
 def get_sweep() -> Sweep:

@@ -3,8 +3,9 @@
 python run.py sweep --config=configs/ablations/sa3_table8.py --data=DIR
 """
 
+from jaxrot.configs.ablations._overrides import REDET
+
 from jaxrot.sweep import Row, Sweep
-from jaxrot.sweep.overrides import REDET
 
 
 def get_sweep() -> Sweep:

@@ -1,1 +1,1 @@
-"""The config schema, and the recipes and variants that the files in configs/ share."""
+"""The config schema, and how a config is loaded and checked."""

@@ -11,6 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot import configs
 from jaxrot.config.checks import check_config, flatten
 from jaxrot.config.schema import default_config
 
@@ -39,8 +40,7 @@ def split_variant(spec: str) -> tuple[str, str]:
 
 def find_file(file: str, folder: str = "", kind: str = "config") -> Path:
     """The file at that path, or else the one of that name that is shipped in configs/`folder`."""
-    package = Path(__file__).parents[1]
-    shipped = next(root for root in (package / "configs", package.parent / "configs") if root.is_dir()) / folder
+    shipped = Path(configs.__path__[0], folder)
     path = Path(file)
     choices = [path, shipped / f"{path.stem}.py"] if path.parent in (Path(), Path("configs", folder)) else [path]
     for choice in choices:
