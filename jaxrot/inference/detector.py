@@ -16,7 +16,7 @@ from data_pipeline.read_ahead import read_ahead
 from jaxrot.inference.merge import Merger
 from jaxrot.inference.network import Network, fetch
 from jaxrot.inference.predictions import Predictions, box_corners, cap_warning
-from jaxrot.inference.reading import Job, Source, Tile, batches
+from jaxrot.inference.reading import Job, Source, ViewedTile, batches
 from jaxrot.inference.views import average_views
 from jaxrot.models.build import build_model
 from jaxrot.ops.structures import Detections
@@ -76,7 +76,7 @@ class Detector:
             yield from self._collect(*running)
 
     def _collect(
-        self, tiles: list[Tile], outputs: Future[Detections] | None, finished: list[Job]
+        self, tiles: list[ViewedTile], outputs: Future[Detections] | None, finished: list[Job]
     ) -> Iterator[Predictions | InputError]:
         for tile, found in zip(tiles, self._with_room(tiles, fetch(outputs)) if outputs else [], strict=True):
             found = found[np.flatnonzero((found.quads.min(1) < tile.extent[::-1]).all(1))]  # not wholly in the padding
@@ -85,7 +85,7 @@ class Detector:
         for job in finished:
             yield job.error or self._finish(job)
 
-    def _with_room(self, tiles: list[Tile], batch: list[Predictions]) -> list[Predictions]:
+    def _with_room(self, tiles: list[ViewedTile], batch: list[Predictions]) -> list[Predictions]:
         """The tiles' detections. Those that filled the model's caps are found again, with larger ones."""
         found, room = dict(enumerate(batch[: len(tiles)])), 1  # the rest is padding
         while (full := [i for i in found if found[i].capped_tiles]) and room < self.config.predict.room:

@@ -42,7 +42,7 @@ class Job:
     found: dict[View, list[tuple[Window, Predictions]]] = field(default_factory=dict)
 
 
-class Tile(NamedTuple):
+class ViewedTile(NamedTuple):
     """One network input, and where it came from."""
 
     job: Job
@@ -73,9 +73,9 @@ def prediction_windows(config: ConfigDict, width: int, height: int, spec: TileSp
 
 def batches(
     sources: Iterable[Source], config: ConfigDict, size: int, progress: bool, preview_side: int = 0
-) -> Generator[tuple[list[Tile], list[Job]]]:
+) -> Generator[tuple[list[ViewedTile], list[Job]]]:
     """Yields up to `size` tiles at a time, with the jobs that have no tile in any later batch."""
-    tiles: list[Tile] = []
+    tiles: list[ViewedTile] = []
     finished: list[Job] = []
     for source in sources:
         job = Job()
@@ -94,7 +94,7 @@ def batches(
     yield tiles, finished
 
 
-def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview_side: int) -> Iterator[Tile]:
+def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview_side: int) -> Iterator[ViewedTile]:
     if not isinstance(source, Source):
         raise InputError(f"An image is a path or an [H, W, 3] uint8 NumPy array, not a {type(source).__name__}.")
     with open_image(source if isinstance(source, np.ndarray) else Path(source), radiometry(config)) as image:
@@ -117,7 +117,7 @@ def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview
         for spec, window in tqdm(plan, "Windows", leave=False, delay=2, disable=None if progress else True):
             tile = read_tile(image, window, spec, job.size)
             if tile is not None and not _is_blank(*tile):
-                yield from (Tile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
+                yield from (ViewedTile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
         if preview_side:  # Here, a small image is decoded only once, and a large one reuses this thread's memory.
             job.preview = shrink(image, preview_side)
 

@@ -54,10 +54,10 @@ class Augmentation:
 
         With a `crop`, H and W are its side.
         """
-        dice = jax.random.uniform(key, (len(batch.images), 16 if self.crop else 12), jnp.float32)
-        return jax.vmap(self._one)(dice, batch)
+        draws = jax.random.uniform(key, (len(batch.images), 16 if self.crop else 12), jnp.float32)
+        return jax.vmap(self._one)(draws, batch)
 
-    def _one(self, dice: jax.Array, tile: Batch) -> tuple[jax.Array, jax.Array, Targets]:
+    def _one(self, draws: jax.Array, tile: Batch) -> tuple[jax.Array, jax.Array, Targets]:
         """The point `pivot` of the tile lands on the point `centre` of the result."""
         image, tile_extent, quads, labels, valid, _ = map(jnp.asarray, tile)
         shape, extent = image.shape[:2], tile_extent
@@ -65,17 +65,17 @@ class Augmentation:
         pivot = tile_size / 2
         if self.crop:
             shape, extent, size = (self.crop, self.crop), jnp.full(2, self.crop), jnp.full(2, float(self.crop))
-            pivot = self._pivot(dice[12:], quads, valid, tile_size)
+            pivot = self._pivot(draws[12:], quads, valid, tile_size)
         upright = jnp.any(valid[:, None] & (labels[:, None] == np.array(self.upright_classes, np.int32)))
-        forward, backward = self._linear_maps(dice[:4], upright)
-        centre = size / 2 + (2 * dice[4:6] - 1) * self.shift * size
+        forward, backward = self._linear_maps(draws[:4], upright)
+        centre = size / 2 + (2 * draws[4:6] - 1) * self.shift * size
 
         # Coordinates and channels are kept as separate planes [H, W]: a CPU cannot vectorise a last axis of 2 or 3.
         row, column = jnp.indices(shape, jnp.float32) + 0.5
         x, y = _mix(backward, [column - centre[0], row - centre[1]])
         x, y = x + pivot[0], y + pivot[1]
         content = (column < size[0]) & (row < size[1]) & (x >= 0) & (x <= tile_size[0]) & (y >= 0) & (y <= tile_size[1])
-        planes = self._recolour(dice[6:12], self._read(image, x, y, tile_extent))
+        planes = self._recolour(draws[6:12], self._read(image, x, y, tile_extent))
         planes = [jnp.where(content, plane, np.float32(pad)) for plane, pad in zip(planes, PAD_COLOUR, strict=True)]
         pixels = jnp.stack(lax.optimization_barrier(planes), axis=-1)
 
@@ -84,21 +84,21 @@ class Augmentation:
         # The margin keeps a side of exactly `min_side` from depending on rounding.
         return pixels, extent, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side))
 
-    def _pivot(self, dice: jax.Array, quads: jax.Array, valid: jax.Array, size: jax.Array) -> jax.Array:
+    def _pivot(self, draws: jax.Array, quads: jax.Array, valid: jax.Array, size: jax.Array) -> jax.Array:
         """The point [2] that a crop is taken around: an object's centre, or any that keeps the crop on the tile."""
-        anywhere = size / 2 + (dice[:2] - 0.5) * jnp.maximum(size - self.crop, 0)
+        anywhere = size / 2 + (draws[:2] - 0.5) * jnp.maximum(size - self.crop, 0)
         count = valid.sum()
-        chosen = jnp.argmax(jnp.cumsum(valid) > dice[2] * count)
-        return jnp.where((dice[3] < self.focus) & (count > 0), quads[chosen].mean(axis=0), anywhere)
+        chosen = jnp.argmax(jnp.cumsum(valid) > draws[2] * count)
+        return jnp.where((draws[3] < self.focus) & (count > 0), quads[chosen].mean(axis=0), anywhere)
 
-    def _linear_maps(self, dice: jax.Array, upright: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _linear_maps(self, draws: jax.Array, upright: jax.Array) -> tuple[jax.Array, jax.Array]:
         """A flip, then a turn and a zoom, as a matrix [2, 2], and its inverse."""
-        flip = jnp.asarray(_FLIPS)[jnp.sum(dice[0] >= np.cumsum(self.flips))]
-        right_angle = jnp.array([-1.0, -0.5, 0.5, 1.0])[(4 * dice[2]).astype(jnp.int32)]
-        angle = jnp.where(dice[1] < self.rotate, np.pi * jnp.where(upright, right_angle, 2 * dice[2] - 1), 0.0)
+        flip = jnp.asarray(_FLIPS)[jnp.sum(draws[0] >= np.cumsum(self.flips))]
+        right_angle = jnp.array([-1.0, -0.5, 0.5, 1.0])[(4 * draws[2]).astype(jnp.int32)]
+        angle = jnp.where(draws[1] < self.rotate, np.pi * jnp.where(upright, right_angle, 2 * draws[2] - 1), 0.0)
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         rigid = jnp.array([[cos, -sin], [sin, cos]]) * flip
-        zoom = (1 + self.zoom) ** (2 * dice[3] - 1)
+        zoom = (1 + self.zoom) ** (2 * draws[3] - 1)
         return rigid * zoom, rigid.T / zoom
 
     def _read(self, image: jax.Array, x: jax.Array, y: jax.Array, extent: jax.Array) -> Planes:
@@ -121,15 +121,15 @@ class Augmentation:
         upper, lower = (blend(at(left, row), at(left + 1, row), x - 0.5 - left) for row in (top, top + 1))
         return blend(upper, lower, y - 0.5 - top)
 
-    def _recolour(self, dice: jax.Array, planes: Planes) -> Planes:
+    def _recolour(self, draws: jax.Array, planes: Planes) -> Planes:
         """Every change of colour is linear, so together they are one matrix and one offset."""
         if not (self.grey or self.swap_channels or self.colour):
             return planes
-        brightness, contrast, saturation = 1 + self.colour * (2 * dice[:3] - 1)
-        saturation = jnp.where(dice[3] < self.grey, 0.0, saturation)
+        brightness, contrast, saturation = 1 + self.colour * (2 * draws[:3] - 1)
+        saturation = jnp.where(draws[3] < self.grey, 0.0, saturation)
         matrix = saturation * np.eye(3, dtype=np.float32) + (1 - saturation) * _LUMA
-        order = jnp.asarray(_CHANNEL_ORDERS)[(len(_CHANNEL_ORDERS) * dice[5]).astype(jnp.int32)]
-        matrix = jnp.where(dice[4] < self.swap_channels, matrix[order], matrix)
+        order = jnp.asarray(_CHANNEL_ORDERS)[(len(_CHANNEL_ORDERS) * draws[5]).astype(jnp.int32)]
+        matrix = jnp.where(draws[4] < self.swap_channels, matrix[order], matrix)
         return [jnp.clip(brightness * (contrast * (plane - 128) + 128), 0, 255) for plane in _mix(matrix, planes)]
 
 

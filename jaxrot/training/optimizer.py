@@ -1,10 +1,12 @@
-"""SGD and AdamW as PyTorch applies them, and Muon.
+"""SGD and AdamW as PyTorch applies them, and Muon, as optax chains.
 
 Parameters are a flat dict from "path/of/module/name" to an array, and only the trainable ones come here. The state is a
 dict of such dicts, not optax's own classes, so that checkpoints do not depend on optax's version.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +16,13 @@ from ml_collections import ConfigDict
 
 Arrays = dict[str, jax.Array]
 
-_MUON_RMS = 0.2  # that of a typical AdamW update, so that both take the same rate
+_MUON_RMS = 0.2  # that of a typical AdamW update, so that both take the same learning rate
 _OUTPUT_LAYERS = ("objectness", "deltas", "classes", "boxes", "output")
 
 
 @dataclass(frozen=True)
 class Optimizer:
-    """SGD clips, adds the decay of every value, applies momentum, then the rate. AdamW decays only kernels.
+    """SGD clips, adds the decay of every value, then applies momentum. AdamW decays only kernels.
 
     Muon is AdamW, but the ordinary hidden kernels after the backbone follow their orthogonalised momentum.
     """
@@ -40,41 +42,59 @@ class Optimizer:
 
     def init(self, params: Arrays) -> dict[str, dict[str, np.ndarray]]:
         """The state before the first step, on the host."""
-        moments = ("momentum",) if self.kind == "sgd" else ("momentum", "second_moment")
-        return {name: {path: np.zeros(p.shape, p.dtype) for path, p in params.items()} for name in moments}
+        return {name: {path: np.zeros(p.shape, p.dtype) for path, p in params.items()} for name in self._fields()}
 
     def update(
         self, params: Arrays, gradients: Arrays, state: dict[str, Arrays], step: jax.Array, learning_rate: jax.Array
     ) -> tuple[Arrays, dict[str, Arrays], jax.Array]:
         """The new parameters, the new state and the gradient's norm before clipping. `step` counts from 0."""
-        gradients = {
-            path: gradient * self.bias_gradient_factor if _name(path) == "bias" else gradient
-            for path, gradient in gradients.items()
-        }
+        scale_biases = _where(params, lambda path: _name(path) == "bias", optax.scale(self.bias_gradient_factor))
+        gradients, _ = scale_biases.update(gradients, scale_biases.init(params))
         norm = optax.tree.norm(gradients)
-        gradients = optax.tree.scale(jnp.minimum(1.0, self.clip_norm / (norm + 1e-6)), gradients)
+        # optax's own clipping lacks PyTorch's epsilon.
+        clip = optax.scale(jnp.minimum(1.0, self.clip_norm / (norm + 1e-6)))
+        chain = optax.chain(clip, self._direction(params), optax.scale_by_learning_rate(learning_rate))
 
+        fields = self._fields()
+        stored = {field: state[name] for name, field in fields.items()} | (
+            {} if self.kind == "sgd" else {"count": step}
+        )
+        updates, new = chain.update(gradients, optax.tree.set(chain.init(params), **stored), params)
+        state = {name: optax.tree.get(new, field) for name, field in fields.items()}
+        return optax.tree.add(params, updates), state, norm
+
+    def _fields(self) -> dict[str, str]:
+        """The moments' names in a checkpoint, and in optax's state."""
+        return {"momentum": "trace"} if self.kind == "sgd" else {"momentum": "mu", "second_moment": "nu"}
+
+    def _direction(self, params: Arrays) -> optax.GradientTransformation:
+        """From clipped gradients to what the learning rate multiplies."""
         by_muon = [path for path in params if self.kind == "muon" and _suits_muon(path)]
+        decay, slower = optax.add_decayed_weights(self.weight_decay), optax.scale(self.plain_rate_factor)
+        slower = _where(params, lambda path: _name(path) == "kernel" and path not in by_muon, slower)
         if self.kind == "sgd":
-            gradients = optax.tree.add_scale(gradients, self.weight_decay, params)
-            direction, trace = optax.trace(self.momentum).update(gradients, optax.TraceState(state["momentum"]))
-            state = {"momentum": trace.trace}
-        else:
-            adam = optax.ScaleByAdamState(step, state["momentum"], state["second_moment"])
-            direction, adam = optax.scale_by_adam(b1=self.momentum).update(gradients, adam)
-            state = {"momentum": adam.mu, "second_moment": adam.nu}
-            for path in by_muon:
-                direction[path] = _orthogonalise(self.momentum * adam.mu[path] + (1 - self.momentum) * gradients[path])
-            # By name, not by rank: a steerable convolution's `weights` may be one-dimensional.
-            direction = {
-                path: value if _name(path) in ("bias", "scale") else value + self.weight_decay * params[path]
-                for path, value in direction.items()
-            }
-        direction = {
-            path: value * self.plain_rate_factor if _name(path) == "kernel" and path not in by_muon else value
-            for path, value in direction.items()
-        }
-        return optax.tree.add_scale(params, -learning_rate, direction), state, norm
+            return optax.chain(decay, optax.trace(self.momentum), slower)
+        # By name, not by rank: a steerable convolution's `weights` may be one-dimensional.
+        decay = _where(params, lambda path: _name(path) not in ("bias", "scale"), decay)
+        return optax.chain(_adam_or_muon(self.momentum, by_muon), decay, slower)
+
+
+def _where(
+    params: Arrays, chosen: Callable[[str], bool], transformation: optax.GradientTransformation
+) -> optax.GradientTransformation:
+    return optax.masked(transformation, {path: chosen(path) for path in params})
+
+
+def _adam_or_muon(momentum: float, by_muon: list[str]) -> optax.GradientTransformation:
+    """Adam's direction, but Muon's for the paths `by_muon`. Both keep their momentum in Adam's state."""
+    adam = optax.scale_by_adam(b1=momentum)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        direction, state = adam.update(gradients, state)
+        nesterov = {path: momentum * state.mu[path] + (1 - momentum) * gradients[path] for path in by_muon}
+        return direction | jax.tree.map(_orthogonalise, nesterov), state
+
+    return optax.GradientTransformation(adam.init, update)
 
 
 def _suits_muon(path: str) -> bool:

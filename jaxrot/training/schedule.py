@@ -1,8 +1,12 @@
-"""The length of a run and its learning rate. Plain Python: the step takes the rate as an argument."""
+"""The length of a run and its learning rate, which the step takes as an argument."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
+import jax
+import numpy as np
+import optax
 from ml_collections import ConfigDict
 
 
@@ -25,7 +29,7 @@ class Schedule:
         warmup_share = train.warmup_steps / recipe_steps if train.warmup_share is None else train.warmup_share
         peak = train.learning_rate
         if peak is None:
-            # The rate follows the batch size: linearly for SGD, by the square root for Adam.
+            # The learning rate follows the batch size: linearly for SGD, by the square root for Adam.
             power = 1.0 if train.optimizer == "sgd" else 0.5
             peak = train.base_learning_rate * (train.batch_size / train.base_batch_size) ** power
         return cls(
@@ -38,11 +42,16 @@ class Schedule:
         )
 
     def learning_rate(self, step: int) -> float:
-        """The rate of the step that follows `step` finished ones."""
+        """The learning rate of the step that follows `step` finished ones."""
+        return float(self._table[step])
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """[steps + 1], computed once, so that the loop never waits for a device to tell it one."""
+        decay = optax.piecewise_constant_schedule(self.peak, {at: 0.1 ** self.drops.count(at) for at in self.drops})
         if self.cosine:
-            rate = self.peak * (1 + math.cos(math.pi * step / self.steps)) / 2
-        else:
-            rate = self.peak * 0.1 ** sum(step >= drop for drop in self.drops)
-        if step < self.warmup_steps:
-            rate *= self.warmup_start + (1 - self.warmup_start) * step / self.warmup_steps
-        return rate
+            decay = optax.cosine_decay_schedule(self.peak, self.steps)
+        warmup = optax.linear_schedule(self.warmup_start if self.warmup_steps else 1.0, 1.0, self.warmup_steps)
+        with jax.enable_x64():
+            table = jax.jit(jax.vmap(lambda step: decay(step) * warmup(step)))(np.arange(self.steps + 1.0))
+            return np.asarray(table)
