@@ -7,14 +7,14 @@ import numpy as np
 from PIL import Image
 
 from jaxrot.models.backbones.resnet import ResNet
-from jaxrot.models.layers import Kit
+from jaxrot.models.layers import LayerFactory
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("image", help="at least 1025 pixels a side")
     pixels = np.asarray(Image.open(parser.parse_args().image).convert("RGB"), np.float32)[None] / 64 - 2
-    backbone = ResNet(Kit(steerable=True))
+    backbone = ResNet(LayerFactory(steerable=True))
     variables = jax.jit(backbone.init)(jax.random.key(0), pixels[:, :64, :64])
     run = jax.jit(lambda variables, x: backbone.apply(variables, x, True, mutable=["batch_stats"])[0])
     for side in (1025, 1024):

@@ -21,12 +21,12 @@ from jaxrot.devices.compilation_cache import enable_compilation_cache
 from jaxrot.inference.loading import read_config
 from jaxrot.inference.predictions import box_corners
 from jaxrot.models.build import build_model
-from jaxrot.models.detector import Detector
+from jaxrot.models.detection_model import DetectionModel
 
 PROPOSALS = "proposals (upright)"
 
 
-def candidates(model: Detector, images: jax.Array, extents: jax.Array) -> dict[str, tuple[jax.Array, jax.Array]]:
+def candidates(model: DetectionModel, images: jax.Array, extents: jax.Array) -> dict[str, tuple[jax.Array, jax.Array]]:
     """Each step's boxes [B, P, 5], and which of them are real [B, P]."""
     features = model.features(images.astype(np.float32))
     proposals, stages = model.head.refinements(features, extents)

@@ -12,7 +12,7 @@ from benchmarks.gpu.settings import Settings
 from benchmarks.speed import networks, workloads
 from benchmarks.speed.timing import Result, median_seconds
 from jaxrot import geometry
-from jaxrot.models.detector import IMAGENET_MEAN, IMAGENET_STD, Detector
+from jaxrot.models.detection_model import IMAGENET_MEAN, IMAGENET_STD, DetectionModel
 from jaxrot.ops.levels import flatten_levels
 from jaxrot.ops.selection import select_detections
 from jaxrot.ops.structures import KEYS_PER_IMAGE
@@ -63,28 +63,28 @@ def stages(settings: Settings) -> Result:
     return {"rows": rows}
 
 
-def _backbone(model: Detector, images: jax.Array, train: bool = False) -> list[jax.Array]:
+def _backbone(model: DetectionModel, images: jax.Array, train: bool = False) -> list[jax.Array]:
     return model.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train)
 
 
-def _pyramid(model: Detector, maps: list[jax.Array]) -> list[jax.Array]:
+def _pyramid(model: DetectionModel, maps: list[jax.Array]) -> list[jax.Array]:
     return model.pyramid(maps)
 
 
-def _propose(model: Detector, levels: list[jax.Array], extents: jax.Array) -> jax.Array:
+def _propose(model: DetectionModel, levels: list[jax.Array], extents: jax.Array) -> jax.Array:
     return geometry.rect_to_box(model.head.rpn.propose(levels, extents).rects)
 
 
-def _stage(model: Detector, levels: list[jax.Array], rois: jax.Array, extents: jax.Array, index: int) -> tuple:
+def _stage(model: DetectionModel, levels: list[jax.Array], rois: jax.Array, extents: jax.Array, index: int) -> tuple:
     stage = model.head.stages[index]
     logits, deltas = stage(*flatten_levels(levels, model.pyramid.strides), rois)
     return stage.refine(rois, logits, deltas, extents), logits, stage.decode(rois, deltas, extents)
 
 
-def _select(model: Detector, boxes: jax.Array, votes: jax.Array) -> Any:
+def _select(model: DetectionModel, boxes: jax.Array, votes: jax.Array) -> Any:
     scores = nn.softmax(votes.mean(axis=0))[..., :-1]
     return jax.vmap(select_detections, (0, 0, None))(boxes, scores, model.head.selection)
 
 
-def _losses(model: Detector, levels: list[jax.Array], *rest: Any) -> dict[str, jax.Array]:
+def _losses(model: DetectionModel, levels: list[jax.Array], *rest: Any) -> dict[str, jax.Array]:
     return {name: term.value for name, term in model.head.losses(levels, *rest, 0.5)[0].items()}

@@ -20,7 +20,7 @@ from jaxrot import geometry
 from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.names import TorchLayout
 from jaxrot.models.build import Variables, build_model, trainable_mask
-from jaxrot.models.detector import Detector
+from jaxrot.models.detection_model import DetectionModel
 from jaxrot.models.heads.cascade.rpn import RPN, Proposals
 from jaxrot.models.heads.retinanet import RetinaNetHead
 from jaxrot.ops import sampling
@@ -59,7 +59,7 @@ def compare_outputs(
     Each RoI stage is given MMRotate's RoIs, so that its outputs can be compared row by row.
     """
 
-    def compute(model: Detector, images: jax.Array, rois: list[jax.Array]) -> tuple[dict, dict, Detections]:
+    def compute(model: DetectionModel, images: jax.Array, rois: list[jax.Array]) -> tuple[dict, dict, Detections]:
         head, levels, stages = model.head, model.features(images), {}
         outputs = [head.rpn(level) for level in levels] if rois else [output[1:] for output in head(levels)]
         maps = {f"level{i}": level for i, level in enumerate(levels)}
@@ -91,7 +91,7 @@ def compare_anchors(config: ConfigDict, variables: Variables, tiles: Tiles, reco
     An anchor is `tied` if its IoU is its object's best but for rounding, which then decides whether it is rescued.
     """
 
-    def compute(model: Detector) -> tuple[jax.Array, ...]:
+    def compute(model: DetectionModel) -> tuple[jax.Array, ...]:
         head, targets = model.head, _targets(tiles)
         shapes = tuple(tuple(-(-side // s) for side in tiles.images.shape[1:3]) for s in model.pyramid.strides)
         if config.model.kind == "retinanet":

@@ -18,7 +18,7 @@ from benchmarks.parity.measure import relative_error
 from jaxrot.checkpoints.weights.backbone import load_backbone_weights, resolve_backbone
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
-from jaxrot.models.detector import IMAGENET_MEAN, IMAGENET_STD
+from jaxrot.models.detection_model import IMAGENET_MEAN, IMAGENET_STD
 
 # timm normalises the image by the model's own card, so our constants are checked too.
 _TIMM = """

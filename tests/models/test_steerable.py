@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jaxrot.models.backbones.resnet import ResNet
-from jaxrot.models.layers import BatchNorm, Kit, SteerableConv
+from jaxrot.models.layers import BatchNorm, LayerFactory, SteerableConv
 from jaxrot.models.layers.basis import steerable_basis
 from jaxrot.models.necks.pyramid import Pyramid
 
@@ -65,14 +65,14 @@ def test_initial_filters_keep_the_variance(size):
 
 @pytest.mark.parametrize(("depth", "train"), [(18, True), (50, False)])
 def test_the_whole_backbone_commutes_with_a_quarter_turn(depth, train):
-    backbone, images = ResNet(Kit(steerable=True), depth, width=8), normal(2, 65, 65, 3)
+    backbone, images = ResNet(LayerFactory(steerable=True), depth, width=8), normal(2, 65, 65, 3)
     variables = perturbed(backbone, images)
     run = jax.jit(lambda variables, images: backbone.apply(variables, images, train, mutable=["batch_stats"])[0])
     assert turn_error(run(variables, turn(images, regular=False)), run(variables, images)) < 1e-4
 
 
 def test_refpn_commutes_with_a_quarter_turn():
-    pyramid, stages = Pyramid(Kit(steerable=True), 16), [normal(1, side, side, 16) for side in (8, 4, 2, 1)]
+    pyramid, stages = Pyramid(LayerFactory(steerable=True), 16), [normal(1, side, side, 16) for side in (8, 4, 2, 1)]
     variables, run = perturbed(pyramid, stages), jax.jit(pyramid.apply)
     assert turn_error(run(variables, [turn(x) for x in stages]), run(variables, stages)) < 1e-4
 
@@ -80,7 +80,7 @@ def test_refpn_commutes_with_a_quarter_turn():
 def test_only_the_bottom_up_pass_carries_fine_features_to_coarse_levels():
     stages = [normal(1, side, side, 8) for side in (16, 8, 4, 2)]
     for passes in (0, 1):
-        pyramid = Pyramid(Kit(steerable=True), 8, passes)
+        pyramid = Pyramid(LayerFactory(steerable=True), 8, passes)
         variables, run = perturbed(pyramid, stages), jax.jit(pyramid.apply)
         before, after = run(variables, stages), run(variables, [stages[0] + 1, *stages[1:]])
         assert [x.shape[1] for x in before] == [16, 8, 4, 2, 1]

@@ -7,7 +7,7 @@ import pytest
 from data_pipeline.errors import InputError
 from jaxrot.devices.mesh import check_batch_size, data_mesh, replicate, to_host
 from jaxrot.models.backbones.resnet import ResNet
-from jaxrot.models.layers import Kit
+from jaxrot.models.layers import LayerFactory
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.step import Clock, TrainStep
 from tests.training import stand_in
@@ -77,7 +77,10 @@ def test_a_batch_that_does_not_divide_is_refused_with_the_nearest_that_do(size, 
 
 def test_rematerialisation_keeps_the_variables_and_stores_less_for_the_backward_pass():
     def shapes(remat):
-        backbone, images = ResNet(Kit(False, np.float32), 18, 8, remat=remat), np.zeros((2, 256, 256, 3), np.float32)
+        backbone, images = (
+            ResNet(LayerFactory(False, np.float32), 18, 8, remat=remat),
+            np.zeros((2, 256, 256, 3), np.float32),
+        )
         variables = jax.eval_shape(backbone.init, jax.random.key(0), images)
         forward = partial(backbone.apply, x=images, train=True, mutable=["batch_stats"])
         stored = jax.eval_shape(lambda variables: jax.vjp(forward, variables)[1], variables)

@@ -25,7 +25,7 @@ from jaxrot.inference.dota_files import write_results
 from jaxrot.inference.geojson import write_geojson
 from jaxrot.inference.predictions import Predictions, box_corners
 from jaxrot.models.build import build_model
-from jaxrot.models.detector import Detector
+from jaxrot.models.detection_model import DetectionModel
 from jaxrot.ops.structures import Targets
 
 _BOXES = 2000
@@ -130,7 +130,7 @@ def _matching(small: bool) -> Iterator[Growth]:
     def targets(count: int) -> tuple[Targets]:
         return (Targets(*workloads.noise_tiles(side, 15, objects=count)[2:]),)
 
-    def features(model: Detector) -> list[jax.Array]:
+    def features(model: DetectionModel) -> list[jax.Array]:
         return [jnp.zeros((1, -(-side // s), -(-side // s), 1)) for s in model.pyramid.strides]
 
     rpn = (two_stage := build_model(networks.timed_config("rebidet_sa3_eas", small=small))).head.rpn
@@ -170,7 +170,7 @@ def detector(workdir: str, small: bool) -> Result:
             "write_geojson": lambda found: write_geojson(Path(folder, "scene.geojson"), found, ["ship"]),
         }
         rows = [_on_host(f"`{name}`", write, _detections, usual, "detections") for name, write in writers.items()]
-    rows.append(_on_host("`Detector.predict`", model.predict, strip, 1 if small else 4, "scenes side by side"))
+    rows.append(_on_host("`DetectionModel.predict`", model.predict, strip, 1 if small else 4, "scenes side by side"))
     return {"rows": rows}
 
 

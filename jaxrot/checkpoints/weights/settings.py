@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrot.models.detector import IMAGENET_MEAN, IMAGENET_STD
+from jaxrot.models.detection_model import IMAGENET_MEAN, IMAGENET_STD
 
 Stored = dict[str, Any]  # what `parse_stored_config` returns
 Rules = dict[str, tuple[Any, Container]]  # a key under `model` -> MMRotate's default, and the values that we can build

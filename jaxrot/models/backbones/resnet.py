@@ -1,9 +1,9 @@
-"""ResNet, which is ReResNet when its kit is steerable."""
+"""ResNet, which is ReResNet when its factory is steerable."""
 
 import flax.linen as nn
 import jax
 
-from jaxrot.models.layers import Kit
+from jaxrot.models.layers import LayerFactory
 from jaxrot.ops.max_pool import max_pool
 
 BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
@@ -12,7 +12,7 @@ BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 
 class Block(nn.Module):
     """A residual block. Its first 3 × 3 convolution carries the stride."""
 
-    kit: Kit
+    factory: LayerFactory
     width: int
     stride: int
     bottleneck: bool
@@ -26,18 +26,18 @@ class Block(nn.Module):
             layers = [(self.width, 3, self.stride), (self.width, 3, 1)]
         y = x
         for number, layer in enumerate(layers, start=1):
-            y = self.kit.conv(*layer, name=f"conv{number}")(y if number == 1 else nn.relu(y))
-            y = self.kit.norm(f"norm{number}")(y, use_batch)
+            y = self.factory.conv(*layer, name=f"conv{number}")(y if number == 1 else nn.relu(y))
+            y = self.factory.norm(f"norm{number}")(y, use_batch)
         if self.stride > 1 or x.shape[-1] != y.shape[-1]:
-            x = self.kit.conv(y.shape[-1], 1, self.stride, name="shortcut_conv")(x)
-            x = self.kit.norm("shortcut_norm")(x, use_batch)
+            x = self.factory.conv(y.shape[-1], 1, self.stride, name="shortcut_conv")(x)
+            x = self.factory.norm("shortcut_norm")(x, use_batch)
         return nn.relu(x + y)
 
 
 class ResNet(nn.Module):
     """The stem is stage 0 and the four layers are stages 1 to 4."""
 
-    kit: Kit
+    factory: LayerFactory
     depth: int = 50
     width: int = 64
     frozen_stages: int = -1  # stages up to this one get no gradient, and keep their running statistics
@@ -54,15 +54,15 @@ class ResNet(nn.Module):
         def finish(stage: int, x: jax.Array) -> jax.Array:
             return jax.lax.stop_gradient(x) if stage <= self.frozen_stages else x
 
-        x = self.kit.conv(self.width, 7, 2, name="stem_conv", on_image=True)(x)
-        x = nn.relu(self.kit.norm("stem_norm")(x, use_batch(0)))
+        x = self.factory.conv(self.width, 7, 2, name="stem_conv", on_image=True)(x)
+        x = nn.relu(self.factory.norm("stem_norm")(x, use_batch(0)))
         x = finish(0, max_pool(x))
         outputs, make_block = [], nn.remat(Block, static_argnums=(2,)) if self.remat else Block
         for stage, blocks in enumerate(BLOCKS[self.depth], start=1):
             for number in range(blocks):
                 stride = 2 if number == 0 and stage > 1 else 1
                 width, name = self.width << (stage - 1), f"layer{stage}_{number}"
-                x = make_block(self.kit, width, stride, self.depth >= 50, name=name)(x, use_batch(stage))
+                x = make_block(self.factory, width, stride, self.depth >= 50, name=name)(x, use_batch(stage))
             x = finish(stage, x)
             outputs.append(x)
         return outputs

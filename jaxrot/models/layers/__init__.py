@@ -1,4 +1,4 @@
-"""Plain and steerable layers, and the kit that lets one network be built from either kind.
+"""Plain and steerable layers, and the factory that lets one network be built from either kind.
 
 A steerable feature map has 8 channels per field: channel = 8 · field + orientation.
 """
@@ -134,7 +134,7 @@ class FieldGroupNorm(nn.Module):
 
 
 @dataclasses.dataclass(frozen=True)
-class Kit:
+class LayerFactory:
     """Makes the layers of a network, either all plain or all steerable."""
 
     steerable: bool

@@ -1,10 +1,10 @@
-"""The feature pyramid: FPN or ReFPN by its kit, and ReBiFPN with a bottom-up pass."""
+"""The feature pyramid: FPN or ReFPN by its factory, and ReBiFPN with a bottom-up pass."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrot.models.layers import Kit
+from jaxrot.models.layers import LayerFactory
 
 _LEVELS = 5
 _TOP_STAGE = 5  # the backbone's last output has stride 2**5
@@ -13,7 +13,7 @@ _TOP_STAGE = 5  # the backbone's last output has stride 2**5
 class Pyramid(nn.Module):
     """Level l has stride 2**l. There are no norms, and layers are named by the level that they produce."""
 
-    kit: Kit
+    factory: LayerFactory
     channels: int = 256
     passes: int = 0
     first_level: int = 2
@@ -29,7 +29,7 @@ class Pyramid(nn.Module):
         """The backbone's four outputs -> five levels [B, h, w, channels], finest first."""
 
         def conv(name: str, x: jax.Array, kernel: int = 3, stride: int = 1) -> jax.Array:
-            return self.kit.conv(self.channels, kernel, stride, name=name, linear=True)(x)
+            return self.factory.conv(self.channels, kernel, stride, name=name, linear=True)(x)
 
         levels = range(self.first_level, _TOP_STAGE + 1)
         maps = {level: conv(f"lateral{level}", stages[level - 2], kernel=1) for level in levels}

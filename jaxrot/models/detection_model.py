@@ -13,7 +13,7 @@ IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
 
 
-class Detector(nn.Module):
+class DetectionModel(nn.Module):
     """Images are RGB [B, H, W, 3] on 0 to 255, with H and W multiples of 32.
 
     `extents` [B, 2] holds the height and width of each image's content; the rest is padding.
@@ -29,7 +29,7 @@ class Detector(nn.Module):
         return not self.backbone.frozen_statistics
 
     @nn.nowrap
-    def with_room(self, factor: int) -> "Detector":
+    def with_room(self, factor: int) -> "DetectionModel":
         """The same network, for the same variables, with room for `factor` times as many objects in an image."""
         return self.clone(head=self.head.with_room(factor))
 
