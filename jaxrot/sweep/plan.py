@@ -18,7 +18,7 @@ from jaxrot.sweep.definition import Row, Sweep
 
 MAX_RUNS = 10_000
 _FOLDER_LENGTH = 60  # characters, so at most 240 bytes
-_ADVICE = "A sweep's file defines get_sweep(), which returns a jaxrot.sweep.Sweep. docs/sweeps.md has an example."
+_ADVICE = "A sweep's file defines get_sweep(), which returns a jaxrot.sweep.Sweep. docs/training.md has an example."
 
 
 @dataclass(frozen=True)

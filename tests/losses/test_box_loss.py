@@ -215,7 +215,7 @@ def test_wrong_settings_name_the_remedy(settings, message):
 
 
 def test_the_documented_loss_of_ones_own_trains_and_is_not_needed_to_predict(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "losses.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
     file = tmp_path / "my_loss.py"
     file.write_text(re.search(r"```python\n(# my_loss.py.*?)```", page, re.S)[1], encoding="utf-8")
     name = f"{file}:{re.search(r'loss.name=my_loss.py:([a-z_]+)', page)[1]}"

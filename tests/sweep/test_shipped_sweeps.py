@@ -32,7 +32,7 @@ def build(config):
 def test_every_row_builds_and_the_sweep_is_in_the_docs(name):
     for config in rows(name).values():
         build(config)
-    assert f"`{name}`" in (ROOT / "docs/ablations.md").read_text(encoding="utf-8")
+    assert f"`{name}`" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
