@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import shapely
 
+from data_pipeline.boxes import box_corners
 from data_pipeline.dataset import open_dataset
 from data_pipeline.tiles import cut_tiles, plan_tiles
 from data_pipeline.tiling import pad_content
@@ -19,7 +20,6 @@ from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.devices.compilation_cache import enable_compilation_cache
 from jaxrot.inference.loading import read_config
-from jaxrot.inference.predictions import box_corners
 from jaxrot.models.build import build_model
 from jaxrot.models.detection_model import DetectionModel
 

@@ -52,15 +52,3 @@ class Coverage:
             inside = shapely.intersection(self._polygons[cut], shapely.box(x, y, x + width, y + height))
             shares[cut] = shapely.area(inside) / self.areas[cut]
         return shares
-
-
-def rectangle_measures(quads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The long side, short side and long side's angle in [−π/2, π/2) of each smallest rectangle: [N] each."""
-    rectangles = shapely.oriented_envelope(shapely.multipoints(quads.reshape(-1, 4, 2))) if len(quads) else []
-    points, owners = shapely.get_coordinates(rectangles, return_index=True)
-    # A rectangle without area comes as a line or a point: its last point then stands in for the missing ones.
-    first, end = (np.searchsorted(owners, np.arange(len(quads)), side) for side in ("left", "right"))
-    sides = np.diff(points[np.minimum(first[:, None] + np.arange(3), end[:, None] - 1)], axis=1)  # [N, 2, 2]
-    lengths = np.linalg.norm(sides, axis=-1)
-    dx, dy = sides[np.arange(len(quads)), lengths.argmax(axis=1)].T
-    return lengths.max(axis=1), lengths.min(axis=1), (np.arctan2(dy, dx) + np.pi / 2) % np.pi - np.pi / 2

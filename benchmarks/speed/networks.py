@@ -9,12 +9,13 @@ from ml_collections import ConfigDict
 from benchmarks.speed import workloads
 from benchmarks.speed.flops import count_flops
 from data_pipeline.batch import Batch
+from data_pipeline.boxes import box_corners
 from data_pipeline.labels.dota import DOTA_CLASSES
 from jaxrot.checkpoints.weights.backbone import resolve_backbone
 from jaxrot.config.loading import load_config
 from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
 from jaxrot.inference.network import Network, detection_program, fetch
-from jaxrot.inference.predictions import Predictions, box_corners
+from jaxrot.inference.predictions import Predictions
 from jaxrot.models.build import Variables, build_model
 from jaxrot.ops.anchors import cluster_ratios
 from jaxrot.training.experiment import build_train_step, initial_variables

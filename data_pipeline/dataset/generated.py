@@ -10,6 +10,7 @@ import PIL.Image
 import shapely
 from PIL import ImageDraw
 
+from data_pipeline.boxes import turn_vector
 from data_pipeline.errors import InputError
 from data_pipeline.parallel import map_in_threads
 
@@ -120,8 +121,7 @@ def draw_scene(random: np.random.Generator) -> tuple[PIL.Image.Image, list[tuple
 
 def _axes(length: float, width: float, angle: float) -> np.ndarray:
     """[2, 2]: maps an object's own frame to offsets in pixels."""
-    cos, sin = math.cos(angle), math.sin(angle)
-    return np.array([[length * cos, length * sin], [-width * sin, width * cos]]) / 2
+    return np.column_stack(turn_vector(*np.diag([length, width]), np.float64(angle))) / 2
 
 
 def _clutter(random: np.random.Generator, size: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from data_pipeline.boxes import le90_boxes
 from data_pipeline.errors import InputError
 from data_pipeline.images import stored_raster
 from data_pipeline.images.radiometry import Radiometry, Stretch
 from data_pipeline.images.stretch import Samples, fit_stretch, without_blanks
 from data_pipeline.parallel import map_in_threads
-from data_pipeline.polygons import rectangle_measures
 
 if TYPE_CHECKING:
     from data_pipeline.images.rasters import Raster
@@ -74,7 +74,7 @@ def check_ranges(paths: Sequence[Path], radiometry: Radiometry) -> None:
 def _object_ranges(raster: "Raster", quads: np.ndarray) -> np.ndarray:
     """The low and high values [K, 2, 3] at the middle of some of the objects `quads` [N, 4, 2]."""
     quads = quads[:: max(1, len(quads) // _SAMPLED_OBJECTS)]
-    sides = np.clip(0.7 * rectangle_measures(quads)[1], 1, _LARGEST_PATCH).astype(int)
+    sides = np.clip(0.7 * le90_boxes(quads)[:, 3], 1, _LARGEST_PATCH).astype(int)
     corners = np.rint(quads.mean(axis=1) - sides[:, None] / 2).astype(int)
     ranges = []
     for y, x, side in sorted(np.column_stack([corners[:, ::-1], sides]).tolist()):  # top down, as files are stored

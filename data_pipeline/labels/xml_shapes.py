@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from data_pipeline.boxes import box_corners
 from data_pipeline.labels.objects import BadLabel, parse_numbers
 from data_pipeline.polygons import outline_to_quad
 
@@ -120,9 +121,8 @@ def _box_corners(cx: float, cy: float, width: float, height: float, angle: float
     """The angle is in radians, clockwise on screen."""
     if not abs(angle) <= 4 * math.pi:
         raise BadLabel(f"the angle {angle:g} is not in radians. Multiply degrees by π / 180.")
-    cos, sin = math.cos(angle), math.sin(angle)
-    offsets = [(x * width / 2, y * height / 2) for x, y in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
-    return [value for x, y in offsets for value in (cx + x * cos - y * sin, cy + x * sin + y * cos)]
+    with np.errstate(invalid="ignore", over="ignore"):  # `LabelFile.add` refuses corners that are not finite
+        return box_corners(np.array([cx, cy, width, height, angle])).ravel().tolist()
 
 
 def _numbers(element: Element, *tags: str) -> list[float]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_pipeline.polygons import Coverage, rectangle_measures
+from data_pipeline.boxes import le90_boxes
+from data_pipeline.polygons import Coverage
 from data_pipeline.resolution import resample_scene
 from data_pipeline.scene import Scene
 from data_pipeline.tiles import windows_with_objects
@@ -35,7 +36,7 @@ def find_omissions(scene: Scene, spec: TileSpec, min_side: float) -> Omissions:
     scene = resample_scene(scene, spec)
     assert scene.objects is not None
     quads = scene.objects.quads
-    widths, least = rectangle_measures(quads)[1], 0.999 * min_side  # the margin for rounding that training allows
+    widths, least = le90_boxes(quads)[:, 3], 0.999 * min_side  # the margin for rounding that training allows
     best_scale = np.zeros(len(quads))
     occupied = []
     for window, kept in windows_with_objects(scene, spec):

@@ -4,24 +4,19 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from data_pipeline.boxes import box_corners, least_rectangles, turn_vector
 from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
 
 QUARTER_TURN = math.pi / 2
 MIN_SIDE = 1e-3  # in pixels
+_box_corners = jax.jit(box_corners)
 
 
 def floored_columns(boxes: jax.Array) -> tuple[jax.Array, ...]:
     """The five fields [...] of boxes [..., 5], with sides of at least MIN_SIDE: safe to divide by and take logs of."""
     x, y, w, h, angle = columns(boxes)
     return x, y, jnp.maximum(w, MIN_SIDE), jnp.maximum(h, MIN_SIDE), angle
-
-
-def turn_vector(x: jax.Array, y: jax.Array, angle: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """(x, y) turned clockwise on screen by `angle`."""
-    cos, sin = jnp.cos(angle), jnp.sin(angle)
-    return x * cos - y * sin, x * sin + y * cos
 
 
 def centre_in_frame(boxes: jax.Array, frames: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -79,15 +74,7 @@ def from_opencv(boxes: Values) -> jax.Array:
 
 def box_to_quad(boxes: Values) -> jax.Array:
     """[..., 5] -> corners [..., 4, 2], clockwise on screen from the one that is top left when θ = 0."""
-    return _box_to_quad(as_floats(boxes, 5))
-
-
-@jax.jit
-def _box_to_quad(boxes: jax.Array) -> jax.Array:
-    x, y, w, h, angle = columns(boxes[..., None, :])
-    u, v = w * jnp.array([-0.5, 0.5, 0.5, -0.5]), h * jnp.array([-0.5, -0.5, 0.5, 0.5])
-    dx, dy = turn_vector(u, v, angle)
-    return from_columns(x + dx, y + dy)
+    return _box_corners(as_floats(boxes, 5))
 
 
 def quad_to_box(quads: Values) -> jax.Array:
@@ -97,17 +84,7 @@ def quad_to_box(quads: Values) -> jax.Array:
 
 @jax.jit
 def _quad_to_box(quads: jax.Array) -> jax.Array:
-    # The least rectangle lies along an edge of the convex hull, and each of those joins one of the six pairs.
-    origin = quads[..., 0, :]
-    x, y = columns(quads - origin[..., None, :])
-    start, end = np.triu_indices(4, 1)
-    angle = jnp.arctan2(y[..., end] - y[..., start], x[..., end] - x[..., start])  # [..., 6]
-    u, v = turn_vector(x[..., None, :], y[..., None, :], -angle[..., None])  # [..., 6, 4]
-    w, h = jnp.ptp(u, axis=-1), jnp.ptp(v, axis=-1)
-    dx, dy = turn_vector(u.min(-1) + w / 2, v.min(-1) + h / 2, angle)
-    centre_x, centre_y = origin[..., :1] + dx, origin[..., 1:] + dy
-    least = jnp.argmin(w * h, axis=-1)[..., None, None]
-    return to_le90(jnp.take_along_axis(from_columns(centre_x, centre_y, w, h, angle), least, axis=-2)[..., 0, :])
+    return to_le90(least_rectangles(quads))
 
 
 def enclosing_rect(boxes: Values) -> jax.Array:

@@ -11,11 +11,12 @@ from typing import Any, Self
 import numpy as np
 from ml_collections import ConfigDict
 
+from data_pipeline.boxes import box_corners
 from data_pipeline.errors import InputError
 from data_pipeline.read_ahead import read_ahead
 from jaxrot.inference.merge import Merger
 from jaxrot.inference.network import Network, fetch
-from jaxrot.inference.predictions import Predictions, box_corners, cap_warning
+from jaxrot.inference.predictions import Predictions, cap_warning
 from jaxrot.inference.reading import Job, Source, ViewedTile, batches
 from jaxrot.inference.views import average_views
 from jaxrot.models.build import build_model

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from data_pipeline.boxes import box_corners
 from jaxrot.devices.mesh import data_mesh, over_batch, replicated, to_host
-from jaxrot.inference.predictions import Predictions, box_corners
+from jaxrot.inference.predictions import Predictions
 from jaxrot.ops.structures import Detections
 from jaxrot.target import current_target, targeting
 

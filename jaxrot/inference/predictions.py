@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from data_pipeline.boxes import le90_boxes
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -39,7 +41,7 @@ class Predictions:
     @property
     def boxes(self) -> np.ndarray:
         """[N, 5] (cx, cy, w, h, θ), le90."""
-        return rectangle_boxes(self.quads)
+        return le90_boxes(self.quads)
 
     def best_first(self) -> Predictions:
         """The same detections by falling score. Ties keep their order."""
@@ -63,24 +65,6 @@ def cap_warning(tiles: int) -> str:
         f"{tiles} tile(s) were still full when run with all the room allowed, so objects may be missing. Raise "
         "predict.room, as in --config.predict.room=64."
     )
-
-
-def rectangle_boxes(quads: np.ndarray) -> np.ndarray:
-    """Rectangles' corners [N, 4, 2], from any corner and in either direction -> le90 boxes [N, 5]."""
-    first = (quads[:, 1] - quads[:, 0] + quads[:, 2] - quads[:, 3]) / 2
-    second = (quads[:, 2] - quads[:, 1] + quads[:, 3] - quads[:, 0]) / 2
-    sides = np.stack([np.hypot(*first.T), np.hypot(*second.T)], -1)
-    long = np.where(sides[:, :1] >= sides[:, 1:], first, second)
-    angle = np.arctan2(long[:, 1], long[:, 0]) % np.pi
-    angle = np.where(angle >= np.pi / 2, angle - np.pi, angle)
-    return np.column_stack([quads.mean(1), sides.max(1), sides.min(1), angle])
-
-
-def box_corners(boxes: np.ndarray) -> np.ndarray:
-    """Boxes [N, 5] -> corners [N, 4, 2], in the order of `geometry.box_to_quad`."""
-    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
-    axes = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)], 1) * boxes[:, 2:4, None] / 2
-    return boxes[:, None, :2] + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ axes
 
 
 def quad_bounds(quads: np.ndarray) -> np.ndarray:

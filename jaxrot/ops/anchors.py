@@ -1,4 +1,4 @@
-"""The RPN's horizontal anchors, and their aspect ratios by K-means."""
+"""Anchors on a level's grid, and their aspect ratios by K-means."""
 
 from collections.abc import Sequence
 
@@ -6,25 +6,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrot.geometry.arrays import columns, from_columns
+
+
+def grid_anchors(shape: Sequence[int], stride: int, cell: np.ndarray, origin: float = 0.0) -> jax.Array:
+    """The anchors `cell` in each cell of a level of `shape` (rows, columns), as boxes [rows · columns, A, 5].
+
+    `cell` [A, 3] is (w, h, θ), with sides in cells. The first cell's centre is at (`origin`, `origin`), in pixels.
+    """
+    y, x = jnp.indices(tuple(shape), jnp.float32).reshape(2, -1, 1) * stride + origin
+    return from_columns(x, y, cell[:, 0] * stride, cell[:, 1] * stride, cell[:, 2])
+
 
 def anchor_rects(shape: tuple[int, ...], stride: int, scales: Sequence[float], ratios: Sequence[float]) -> jax.Array:
-    """The anchors of a level of `shape` (rows, columns), as [rows · columns · A, 4].
+    """The RPN's upright anchors on a level of `shape` (rows, columns), as [rows · columns · A, 4].
 
     They are ordered by row, column, ratio (height over width) and scale, and centred on (column, row) · stride.
     """
     root = np.sqrt(np.asarray(ratios, np.float32))[:, None]
     sides = np.asarray(scales, np.float32)
-    halves = np.stack([stride * (1 / root) * sides, stride * root * sides], axis=-1).reshape(-1, 2) / 2
-    rows, columns = jnp.indices(shape, jnp.float32) * stride
-    centres = jnp.stack([columns, rows, columns, rows], axis=-1).reshape(-1, 1, 4)
-    return (centres + np.concatenate([-halves, halves], axis=-1)).reshape(-1, 4)
+    cell = np.stack([1 / root * sides, root * sides, 0 * root * sides], axis=-1).reshape(-1, 3)
+    x, y, w, h, _ = columns(grid_anchors(shape, stride, cell).reshape(-1, 5))
+    return from_columns(x - w / 2, y - h / 2, x + w / 2, y + h / 2)
 
 
 def cluster_ratios(sides: np.ndarray, clusters: int) -> tuple[float, ...]:
     """Anchor ratios for boxes of widths and heights `sides` [N, 2], by K-means on ln(height / width).
 
     Each value's negative is added, since an object can lie either way, so the ratios come in reciprocal pairs.
-    Equal ratios are given once.
+    Equal ratios are given once. SciPy's K-means cannot keep its centres paired, and loses some where boxes are square.
     """
     sides = sides[(sides > 0).all(axis=1)]
     if not len(sides):

@@ -9,12 +9,12 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
+from data_pipeline.boxes import le90_boxes
 from data_pipeline.dataset import Scene
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry, open_image
 from data_pipeline.images.calibration import fit_radiometry
 from data_pipeline.parallel import map_in_threads
-from data_pipeline.polygons import rectangle_measures
 from data_pipeline.tiles import MIN_SHARE
 from data_pipeline.tiles.dropped_objects import REASONS
 from jaxrot.config.tiles import radiometry
@@ -68,7 +68,7 @@ def _own_radiometry(scenes: Sequence[Scene]) -> Radiometry:
 
 def _charts(scenes: Sequence[Scene]) -> list[Markup]:
     labels = [scene.objects for scene in scenes if scene.objects is not None]
-    long, short, angle = rectangle_measures(np.concatenate([np.zeros((0, 4, 2)), *(each.quads for each in labels)]))
+    *_, long, short, angle = le90_boxes(np.concatenate([np.zeros((0, 4, 2)), *(each.quads for each in labels)])).T
     long, short, angle = long[short > 0], short[short > 0], angle[short > 0]
     return [
         histogram(np.sqrt(long * short), "Object size", "√area, pixels", log_x=True),

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from data_pipeline.polygons import Coverage, rectangle_measures
+from data_pipeline.boxes import le90_boxes
+from data_pipeline.polygons import Coverage
 from data_pipeline.scene import Scene
 from data_pipeline.tiles import MIN_SHARE
 from data_pipeline.tiles.dropped_objects import find_omissions
@@ -38,7 +39,7 @@ def _cut_objects(scene: Scene, spec: TileSpec, min_side: float) -> np.ndarray:
 def _next_scale(quads: np.ndarray, spec: TileSpec, min_side: float) -> float | None:
     """One scale for as many of the cut objects `quads` [N, 4, 2] as can share it. None if no scale helps any."""
     coarsest, reach = min(spec.scales), spans(quads)
-    thinnest = _MARGIN * min_side / rectangle_measures(quads)[1]
+    thinnest = _MARGIN * min_side / le90_boxes(quads)[:, 3]
     largest = np.minimum(min(spec.tile) / MIN_SHARE / reach, _STEP * coarsest)
     helped = (reach * coarsest >= spec.long_span) & (thinnest <= largest)
     if not helped.any():

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline import limits, tiling
+from data_pipeline.boxes import le90_boxes
 from data_pipeline.dataset import open_dataset
 from data_pipeline.errors import InputError
 from data_pipeline.images import open_image
-from data_pipeline.polygons import Coverage, rectangle_measures
+from data_pipeline.polygons import Coverage
 from data_pipeline.tiles import plan_tiles
 from data_pipeline.tiling import PAD_COLOUR, TileSpec, plan_windows, read_tile
 from tests.data_pipeline import writers as w
@@ -102,9 +103,9 @@ def test_shares_match_a_count_of_points_in_any_corner_order(box):
     np.testing.assert_allclose(shares, expected, atol=0.01)
 
 
-def test_rectangle_measures():
+def test_the_least_rectangles_sides_and_angle():
     quads = np.stack([w.corners((9, 9, 4, 20, 0.3)), np.zeros((4, 2)), w.corners((9, 9, 6, 0, 0))])
-    long, short, angle = rectangle_measures(quads)
+    *_, long, short, angle = le90_boxes(quads).T
     np.testing.assert_allclose([long, short], [[20, 0, 6], [4, 0, 0]], atol=1e-6)
     assert angle[0] == pytest.approx(0.3 - np.pi / 2)
 

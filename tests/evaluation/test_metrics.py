@@ -4,11 +4,12 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_pipeline.boxes import box_corners
 from data_pipeline.labels.objects import NO_OBJECTS, Objects
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, PROTOCOLS
-from jaxrot.inference.predictions import Predictions, box_corners
+from jaxrot.inference.predictions import Predictions
 
 CLASSES = ("a", "b")
 

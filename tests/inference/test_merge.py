@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_pipeline.boxes import box_corners, le90_boxes
 from jaxrot.inference import neighbours
 from jaxrot.inference.merge import Merger
-from jaxrot.inference.predictions import Predictions, box_corners, rectangle_boxes
+from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.views import VIEWS, average_views
 from tests.inference.planted import corners, iou
 
@@ -83,7 +84,7 @@ def test_joined_horizontal_boxes_stay_horizontal():
 @given(st.floats(-10, 10), st.integers(0, 3), st.booleans())
 def test_boxes_come_back_from_corners_in_any_order(angle, start, backwards):
     quad = np.roll(corners((1e6, 7, 3, 11, angle)), start, 0)[:: -1 if backwards else 1]
-    (box,) = rectangle_boxes(quad[None])
+    (box,) = le90_boxes(quad[None])
     assert box[:4] == pytest.approx((1e6, 7, 11, 3))
     assert -np.pi / 2 <= box[4] < np.pi / 2
     assert iou(box_corners(box[None])[0], quad) == pytest.approx(1)

@@ -8,9 +8,9 @@ from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_pipeline.boxes import le90_boxes
 from data_pipeline.dataset import open_dataset
 from data_pipeline.errors import InputError
-from data_pipeline.polygons import rectangle_measures
 from data_pipeline.tiles import cut_tiles, plan_tiles
 from data_pipeline.tiles.dropped_objects import find_omissions, report_omissions
 from jaxrot.config.loading import load_config
@@ -98,7 +98,7 @@ def test_a_derived_scale_gets_coarser_ones_until_a_long_object_is_in_a_tile(
     root = labelled(tmp_path_factory.mktemp("long"), [*CARS, ("pier", (x, y, length, width, angle))], 2000)
     config, scenes = resolve(root)
     piers = np.concatenate([tile.quads[tile.labels == 1] for tile in tiles_of(config, scenes).tiles])
-    assert rectangle_measures(piers)[1].max(initial=0) >= 2
+    assert le90_boxes(piers)[:, 3].max(initial=0) >= 2
     assert config.data.scales[0] == 0.98 and config.data.scales[1:] == config.data.long_scales
     assert not any(find_omissions(scenes[0], tile_spec(config), 2).reasons)
 

@@ -19,11 +19,12 @@ import jaxrot
 from benchmarks.speed import networks, workloads
 from benchmarks.speed.interfaces.growth import Growth, three_sizes
 from benchmarks.speed.timing import Result, median_seconds, serve
+from data_pipeline.boxes import box_corners
 from data_pipeline.dataset.generated import draw_scene
 from jaxrot import geometry, losses
 from jaxrot.inference.dota_files import write_results
 from jaxrot.inference.geojson import write_geojson
-from jaxrot.inference.predictions import Predictions, box_corners
+from jaxrot.inference.predictions import Predictions
 from jaxrot.models.build import build_model
 from jaxrot.models.detection_model import DetectionModel
 from jaxrot.ops.structures import Targets

@@ -14,6 +14,7 @@ import jaxrot
 from benchmarks.speed import networks, workloads
 from benchmarks.speed.timing import Result, median_seconds, serve
 from data_pipeline import loader
+from data_pipeline.boxes import box_corners
 from data_pipeline.dataset import open_dataset
 from data_pipeline.dataset.generated import draw_scene, generate_dataset
 from data_pipeline.images import Radiometry
@@ -24,7 +25,7 @@ from jaxrot.checkpoints.saved_steps import save_variables
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import load_config
 from jaxrot.inference.dota_files import write_results
-from jaxrot.inference.predictions import Predictions, box_corners
+from jaxrot.inference.predictions import Predictions
 from jaxrot.models.build import build_model
 from jaxrot.training.experiment import initial_variables
 

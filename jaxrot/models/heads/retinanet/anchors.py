@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+
+from jaxrot.ops.anchors import grid_anchors
 
 _SIDE = 4  # of a square anchor at scale 1, in cells
 
@@ -38,5 +39,4 @@ def cell_anchors(family: Family, scales: Sequence[float], degrees: Sequence[floa
 
 def level_anchors(shape: Sequence[int], stride: int, family: Family, cell: np.ndarray) -> jax.Array:
     """The anchors `cell` [A, 3] on a level of `shape` (rows, columns), as boxes [rows · columns, A, 5]."""
-    rows, columns = (jnp.indices(tuple(shape), jnp.float32).reshape(2, -1, 1) + family.offset) * stride + family.shift
-    return jnp.stack(jnp.broadcast_arrays(columns, rows, cell[:, 0] * stride, cell[:, 1] * stride, cell[:, 2]), axis=-1)
+    return grid_anchors(shape, stride, cell, family.offset * stride + family.shift)
