@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from benchmarks.speed.timing import Result, format_seconds, table, verdict
+from benchmarks.speed.timing import Result, format_seconds, verdict
+from jaxrot.reports.table import markdown_table
 
 TARGETS = {"train": 100, "predict": 250}  # tiles a second, on one H100
 BASELINE_TARGET = 2
@@ -28,7 +29,7 @@ def sections(results: dict[str, Result], peak_tflops: float | None, judged: bool
         yield f"{speed['device']}, JAX {speed['jax']}. Matrix products reach {speed['matmul'] / 1e12:.3g} TFLOP/s."
         for name in TARGETS:
             rows = [(f"`{operation[:80]}`", format_seconds(seconds)) for operation, seconds in speed[name]["profile"]]
-            yield table([f"Dearest operations: {name}", "In a batch"], rows)
+            yield markdown_table([f"Dearest operations: {name}", "In a batch"], rows)
     if "skipped" in baseline:
         yield f"The baseline was skipped: {baseline['skipped']}."
     elif baseline:
@@ -36,10 +37,10 @@ def sections(results: dict[str, Result], peak_tflops: float | None, judged: bool
         yield f"The baseline, Faster R-CNN R50-FPN ({baseline['versions']}), {rates}."
     if "stages" in results:
         rows = [(title, format_seconds(seconds)) for title, seconds in results["stages"]["rows"]]
-        yield table(["Stage, compiled alone", "In a batch"], rows)
+        yield markdown_table(["Stage, compiled alone", "In a batch"], rows)
     if "numerics" in results:
         rows = [(name, f"{x:.2g}", f"{most:g}", verdict(x <= most)) for name, x, most in results["numerics"]["rows"]]
-        yield table(["Against the CPU in float32", "Relative error", "Tolerance", "Met"], rows)
+        yield markdown_table(["Against the CPU in float32", "Relative error", "Tolerance", "Met"], rows)
     if run := results.get("training"):
         losses = f"the loss went from {run['first']:.2f} to {run['last']:.2f}"
         yield f"In {run['steps']} steps of the training loop {losses}, at {run['tiles']:.1f} tiles/s."
@@ -61,4 +62,4 @@ def _speeds(speed: Result, baseline: Result, peak_tflops: float | None, judged: 
         ]
 
     header = ["Work", "Tiles/s", "H100 target", "Over the baseline", "Target", "TFLOP/s", "Share of peak", "First call"]
-    return table(header, map(cells, TARGETS))
+    return markdown_table(header, map(cells, TARGETS))

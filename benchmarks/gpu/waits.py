@@ -22,7 +22,6 @@ from jax import lax
 from ml_collections import ConfigDict
 
 from benchmarks.speed import networks
-from benchmarks.speed.timing import table
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import open_dataset
 from data_pipeline.memory import memory_batches
@@ -31,6 +30,7 @@ from data_pipeline.tiles import TileSet, plan_tiles
 from jaxrot.cli import options
 from jaxrot.config.loading import load_config
 from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.reports.table import markdown_table
 from jaxrot.target import GPU, targeting
 from jaxrot.training.experiment import build_train_step, initial_variables
 from jaxrot.training.resolve import resolve_config
@@ -115,7 +115,7 @@ def main() -> None:
     args = options.parse(parser, sys.argv[1:])
     found = count_waits(args.config, args.overrides, args.data, args.batches)
     rows = [(name, len(waits), most, statistics.median(waits), max(waits)) for name, (most, waits) in found.items()]
-    print(table(["Tiles", "Batches", "Objects in the fullest tile", "Median waits", "Most waits"], rows))
+    print(markdown_table(["Tiles", "Batches", "Objects in the fullest tile", "Median waits", "Most waits"], rows))
 
 
 if __name__ == "__main__":

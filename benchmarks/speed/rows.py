@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from benchmarks.speed.timing import Result, format_seconds, table, verdict
+from benchmarks.speed.timing import Result, format_seconds, verdict
+from jaxrot.reports.table import markdown_table
 
 OUTSIDE_OPS_TARGET = 1.3  # against a network's time outside mmcv's serial operators
 
@@ -49,7 +50,7 @@ def format_results(measured: list[Measured], interpreters: list[str], matmul_rat
     """Ratios and verdicts are the first interpreter's."""
     header = ["Work", *interpreters, "Peer", "Ratio", "Target", "Peer outside mmcv's ops"]
     header += [f"Ratio (target {OUTSIDE_OPS_TARGET}×)", "Floor", "Peak GB, ours / peer", "Met"]
-    return table(header, (_cells(*entry, matmul_rate) for entry in measured))
+    return markdown_table(header, (_cells(*entry, matmul_rate) for entry in measured))
 
 
 def _cells(row: Row, all_ours: list[Result | None], theirs: Result | None, matmul_rate: float) -> list[str]:

@@ -1,4 +1,4 @@
-"""Clocks, worker processes and tables, for Linux. Every interpreter imports this: the standard library only."""
+"""Clocks and worker processes, for Linux. Every interpreter imports this: the standard library only."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,8 +97,3 @@ def format_seconds(seconds: float) -> str:
 
 def verdict(met: bool) -> str:
     return "yes" if met else "**no**"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A Markdown table."""
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from data_pipeline.components import connected_groups
 from data_pipeline.dataset.copies import origins, source_name
 from data_pipeline.dataset.footprints import find_footprints
 from data_pipeline.scene import Scene, fingerprint
@@ -61,15 +62,18 @@ class _Units:
         centres, overlaps = find_footprints(scenes)
         self._centres = centres[[own[0] for own in members.values()]]
         self._neighbours: list[set[int]] = [set() for _ in members]
-        for first, second in overlaps.tolist():
-            self._neighbours[self.of_scene[first]].add(self.of_scene[second])
+        edges = np.array(self.of_scene, int)[overlaps]
+        for first, second in edges.tolist():
+            self._neighbours[first].add(second)
+        joined = [set(group.tolist()) for group in connected_groups(*edges.T)]
+        self._sites = sorted(joined + [{unit} for unit in self.everything.difference(*joined)], key=min)
 
     def split(self, seen: set[int]) -> tuple[set[int], set[int]]:
         """The units of `train` and of `val`. Those that are `seen`, or overlap one that is, are not in `val`."""
         free = self.everything - self._around(seen)
         val: set[int] = set()
         whole = []
-        for site in self._sites():
+        for site in self._sites:
             is_dominant = len(site) > _DOMINANT * len(self.everything)
             if order := self._cut(site, 1.0 if is_dominant else _CHEAP_CUT):
                 val |= self._strip([unit for unit in order if unit in free], site)
@@ -84,19 +88,6 @@ class _Units:
 
     def _around(self, units: set[int]) -> set[int]:
         return units.union(*(self._neighbours[unit] for unit in units))
-
-    def _sites(self) -> list[set[int]]:
-        sites: list[set[int]] = []
-        placed: set[int] = set()
-        for unit in sorted(self.everything):
-            site: set[int] = set()
-            edge = {unit} - placed
-            while edge:
-                site |= edge
-                edge = self._around(edge) - site
-            placed |= site
-            sites += [site] if site else []
-        return sites
 
     def _site_draws_val(self, site: set[int]) -> bool:
         """Units that overlap no earlier one must all agree, so a later chip can only bring a site into `train`."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 
+from data_pipeline.components import connected_groups
 from jaxrot.inference.neighbours import greedy_groups, neighbours, one_vote_each, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
 
@@ -74,7 +75,7 @@ class Merger:
 
         mutual = found.scores[piece] >= CREDIBLE_SHARE * found.scores[other]
         joined = goes_on & mutual & ~adds_nothing & keep[piece] & keep[other]
-        for members in _connected(piece[joined], other[joined]):
+        for members in connected_groups(piece[joined], other[joined]):
             best = members[np.argmax(scores[members])]
             keep[members] = members == best
             quads[best] = self._join(shapes[members])
@@ -149,12 +150,3 @@ def _intersect(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _shared_area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     common = _intersect(a, b)
     return (common[:, 2:] - common[:, :2]).clip(0).prod(1)
-
-
-def _connected(i: np.ndarray, j: np.ndarray) -> list[np.ndarray]:
-    """The groups of indices that the links (i[p], j[p]) connect."""
-    groups: dict[int, frozenset[int]] = {}
-    for a, b in zip(i.tolist(), j.tolist(), strict=True):
-        members = frozenset({a, b}).union(groups.get(a, ()), groups.get(b, ()))
-        groups.update(dict.fromkeys(members, members))
-    return [np.array(sorted(members)) for members in set(groups.values())]

@@ -13,6 +13,7 @@ from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.problems import Problems
 from data_pipeline.tiles.dropped_objects import REASONS, Omissions, find_omissions
 from jaxrot.config.tiles import tile_spec
+from jaxrot.reports.table import align
 
 _PRINTED_CLASSES = 30
 
@@ -98,8 +99,7 @@ def format_summary(summary: dict[str, Any]) -> str:
         (f"  {name[:40]}", *(f"{split['per_class'].get(name, 0):,}" for split in splits.values()))
         for name in names[:_PRINTED_CLASSES]
     ]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([title.ljust(first), *map(str.rjust, cells, widths)]) for title, *cells in rows]
+    lines = align(rows)
     if len(names) > _PRINTED_CLASSES:
         lines.append(f"  and {len(names) - _PRINTED_CLASSES} more classes")
     errors = sum(problem["fatal"] for problem in summary["problems"])

@@ -1,5 +1,6 @@
-"""The per-class table that `train`, `evaluate` and `score` print."""
+"""Tables as text, and the per-class one that `train`, `evaluate` and `score` print."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 COLUMNS = {
@@ -10,6 +11,19 @@ COLUMNS = {
     "ap75_all_point": "AP75*",
     "map_all_point": "mAP*",
 }
+
+
+def align(rows: Sequence[Sequence[str]], between: str = "  ", text_columns: int = 1) -> list[str]:
+    """A line for each row, in columns of one width. The first `text_columns` are flush left, the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.ljust if index < text_columns else str.rjust for index in range(len(widths))]
+    return [between.join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in rows]
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table whose source is aligned too. The cells are Markdown already."""
+    cells = [header, ["---"] * len(header), *(list(map(str, row)) for row in rows)]
+    return "\n".join(f"| {line} |" for line in align(cells, " | ", len(header)))
 
 
 def describe_run(metrics: dict[str, Any]) -> str:
@@ -32,8 +46,7 @@ def format_table(metrics: dict[str, Any]) -> str:
         name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
         counts = f"{figures['objects']:,}", f"{figures['detections']:,}"
         rows.append((name, *counts, *(format_figure(figures[key]) for key in COLUMNS)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    lines = align(rows)
     rule = "-" * len(lines[0])
     key = "11-point AP; * all-point AP. mAP is the mean over IoU 0.50:0.05:0.95."
     warnings = [f"WARNING: {warning}" for warning in metrics["warnings"]]

@@ -15,6 +15,7 @@ from jaxrot.outputs import Outputs
 from jaxrot.reports.page import render
 from jaxrot.reports.plots import Series, line_chart
 from jaxrot.reports.report import logged_series
+from jaxrot.reports.table import markdown_table
 from jaxrot.sweep.definition import Sweep
 from jaxrot.sweep.plan import Run
 from jaxrot.sweep.tables import SCORES, Results, Table, build_tables, read_results
@@ -49,11 +50,9 @@ def _escape(text: str) -> str:
 
 
 def _markdown(table: Table) -> str:
-    lines = [[_escape(cell) for cell in line] for line in (table.header, *table.lines)]
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    rows = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
-    return "\n".join([f"## {table.title}", "", *rows, "", _escape(table.note).replace(". * ", r". \* ")])
+    header, *rows = ([_escape(cell) for cell in line] for line in (table.header, *table.lines))
+    note = _escape(table.note).replace(". * ", r". \* ")
+    return "\n\n".join([f"## {table.title}", markdown_table(header, rows), note])
 
 
 def _csv(results: Results) -> str:

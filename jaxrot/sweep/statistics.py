@@ -1,10 +1,10 @@
 """Means, spreads and differences over seeds."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 
@@ -23,15 +23,14 @@ class Difference(NamedTuple):
 
 def difference(values: Sequence[float], baseline: Sequence[float]) -> Difference:
     """By Welch's t interval, which does not take the two spreads to be equal."""
+    from scipy.stats import ttest_ind  # slow to import, and only a report needs it
+
     value = float(np.mean(values) - np.mean(baseline))
-    counts = np.array([len(values), len(baseline)])
-    if counts.min() < 2:
+    if min(len(values), len(baseline)) < 2:
         return Difference(value, None)
-    variances = np.array([np.var(values, ddof=1), np.var(baseline, ddof=1)]) / counts
-    if not variances.any():
-        return Difference(value, 0.0)
-    freedom = 1 / np.sum((variances / variances.sum()) ** 2 / (counts - 1))
-    return Difference(value, float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variances.sum())))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about seeds with equal scores
+        low, high = ttest_ind(values, baseline, equal_var=False).confidence_interval(CONFIDENCE)
+    return Difference(value, float(np.nan_to_num(high - low)) / 2)  # NaN where neither group varies
 
 
 def steps_to_reach(validations: Sequence[dict], target: float) -> float | None:

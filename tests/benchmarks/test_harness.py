@@ -36,9 +36,9 @@ def test_each_target_is_judged(theirs, missed):
     theirs = {"seconds": 10.0, "outside_ops": 6.5, "peak_gb": 3.0} | theirs
     assert misses(row, ours, theirs) == missed
     header, _, line = format_results([Measured(row, [ours, None], theirs)], ["new", "old"], 2e9).splitlines()
-    cells = dict(zip(header.split(" | "), line.split(" | "), strict=True))
+    cells = dict(zip(*(map(str.strip, text.split("|")) for text in (header, line)), strict=True))
     assert (cells["new"], cells["old"], cells["Floor"]) == ("5 s", "failed", "2 s")
-    assert cells["Met |"].startswith("**no**" if missed else "yes")
+    assert cells["Met"].startswith("**no**" if missed else "yes")
 
 
 def test_a_row_without_a_peer_is_not_judged():

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from benchmarks.speed.timing import format_seconds, table, verdict
+from benchmarks.speed.timing import format_seconds, verdict
+from jaxrot.reports.table import markdown_table
 
 
 class Target(NamedTuple):
@@ -28,7 +29,7 @@ def three_sizes(usual: int) -> list[int]:
 
 
 def format_targets(rows: list[Target]) -> str:
-    return table(
+    return markdown_table(
         ["Work", "Measured", "Target", "Met"], ((*row[:3], verdict(row.met) if row.target else "") for row in rows)
     )
 
@@ -41,4 +42,4 @@ def format_growth(rows: list[Growth]) -> str:
         return [row.work, f"{sizes} {row.unit}", *costs, *factors, f"{(row.sizes[2] / row.sizes[1]) ** row.power:.0f}×"]
 
     header = ["Work", "Sizes", "Small", "Usual", "Ten times", "Time grows", "Memory grows", "The job grows"]
-    return table(header, map(cells, rows))
+    return markdown_table(header, map(cells, rows))
