@@ -23,7 +23,7 @@ from data_pipeline.tiling import TileSpec
 logger = logging.getLogger(__name__)
 
 _BYTES_PER_PIXEL = 2  # of a stored tile: rather more than photographs take
-_FORMAT = 4  # raise it when the same inputs would give other records
+_FORMAT = 5  # raise it when the same inputs would give other records
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ def build_store(
                 partial.rename(path)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
-        store = TileStore(tiles.tiles, spec, path, open_records(tiles, radiometry, path))
+        store = TileStore(tiles.tiles, spec, path, open_records(path))
         weakref.finalize(store, hold(path).close)
     finally:
         lock.release()

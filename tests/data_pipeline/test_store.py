@@ -104,6 +104,15 @@ def test_the_store_is_reused_until_something_changes(root, builds):
     assert len(set(paths)) == len(builds) == 5
 
 
+def test_tfds_is_never_led_to_its_bucket_and_any_cache_path_will_do(root, monkeypatch, tmp_path):
+    """It would go there through TensorFlow's own sockets, which Python's audit hooks do not see."""
+    monkeypatch.setattr(builder.tfds.core.DatasetInfo, "initialize_from_bucket", lambda _: pytest.fail("asked"))
+    monkeypatch.setattr(builder.tfds.core.utils.gcs_utils, "gcs_path", lambda *_: pytest.fail("asked"))
+    monkeypatch.setenv("JAXROT_CACHE", str(tmp_path / "my [cache] {1} é"))
+    store = build(root)
+    assert len(store.records) == len(store) and store.records[len(store) - 1]
+
+
 def test_concurrent_builders_build_once(root, builds):
     with ThreadPoolExecutor(3) as pool:
         stores = list(pool.map(build, [root] * 3))
