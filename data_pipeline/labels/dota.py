@@ -1,10 +1,8 @@
 """DOTA's text labels: `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, one object a line."""
 
 import re
-from pathlib import Path
 
-from data_pipeline.labels.objects import BadLabel, ClassFinder, LabelFile, Objects, parse_numbers
-from data_pipeline.problems import Problems
+from data_pipeline.labels.objects import BadLabel, ClassFinder, LabelFile, parse_numbers
 
 _V1_CLASSES = (
     "plane",
@@ -41,16 +39,6 @@ _DOTA_NAMES = ClassFinder(DOTA_CLASSES["dota-v2.0"])
 def dota_spelling(name: str) -> str:
     """One of DOTA's classes as DOTA spells it. Any other name is unchanged."""
     return _DOTA_NAMES.find(name) or name
-
-
-def read_dota(path: Path) -> Objects:
-    """The objects in one DOTA label file. Raises an InputError that names each broken line."""
-    problems = Problems()
-    file = LabelFile(Path(path), problems)
-    with file.reading():
-        parse_dota(file)
-    problems.raise_errors()
-    return file.objects()
 
 
 def parse_dota(file: LabelFile) -> None:

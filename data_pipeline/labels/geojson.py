@@ -24,12 +24,16 @@ _SINGLE_CLASS = "object"  # for a file whose features have no properties but the
 _PLAIN_PROPERTIES = {"id", "fid", "difficult", *SCORE_FIELDS}
 _DISTINCT_NAMES = 10  # so many features with a `name` each are individuals, and not classes
 _FEATURE = re.compile(r'"type"\s*:\s*"Feature"', re.IGNORECASE)
+_NO_CRS = (
+    "the file names no CRS, its numbers are not degrees, and {}. Add the CRS that it was drawn in at its top, as in "
+    '"crs": {{"type": "name", "properties": {{"name": "EPSG:32633"}}}}.'
+)
 
 
 class _Layer(NamedTuple):
     """A parsed file. Each part of a MultiPolygon is an object of its own."""
 
-    crs: CRS | None
+    crs: CRS | None  # None: not named, and not degrees. It is then that of the images, if they bear this out.
     points: np.ndarray  # [P, 2]: the outer rings, end to end, each without its closing point
     bounds: np.ndarray  # [N + 1]: where each ring starts in `points`, and where the last ends
     objects: list[tuple[int, str, bool, float | None]]  # [N]: line, class, difficult, score
@@ -50,6 +54,9 @@ def parse_geojson(file: LabelFile, image: Image, shared: bool) -> None:
         kept = _kept(layer, file)
         pixels = _to_pixels(layer, image)
     touching = _touching(layer, pixels, image)
+    if layer.crs is None and not (shared or touching.all()):
+        missing = f"{(~touching).sum():,} of its {len(touching):,} polygons miss {image.name} in that image's CRS"
+        raise BadLabel(_NO_CRS.format(missing))
     if not (shared or touching.any()):
         raise BadLabel(f"no polygon lies on {image.name}. Check the file's CRS, and that longitude comes first.")
     for index in np.flatnonzero(kept & (touching | (not shared))):
@@ -60,12 +67,16 @@ def parse_geojson(file: LabelFile, image: Image, shared: bool) -> None:
 
 
 def report_strays(file: LabelFile, images: Iterable[Image]) -> None:
-    """Warns of the objects of a shared file that lie on none of its images."""
+    """Warns of the objects of a shared file that lie on none of its images. Raises if its CRS cannot be known."""
     with rasterio.Env():
         layer = _parse_layer(file.read_text())
-        placed = np.zeros(len(layer.objects), bool)
+        placed, systems = np.zeros(len(layer.objects), bool), list[CRS]()
         for image in images if layer.objects else ():
             placed |= _touching(layer, _to_pixels(layer, image), image)
+            if layer.crs is None and image.georeference and image.georeference.crs not in systems:
+                systems.append(image.georeference.crs)
+    if len(systems) > 1:
+        raise BadLabel(_NO_CRS.format(f"its images have several: {', '.join(str(crs)[:40] for crs in systems[:4])}"))
     for index in np.flatnonzero(_kept(layer, file) & ~placed):
         message = "the polygon lies on none of the images, so it is not used. Add its image, or check the file's CRS."
         file.problems.warning("box off every image", file.path, layer.objects[index][0], message)
@@ -86,8 +97,7 @@ def _to_pixels(layer: _Layer, image: Image) -> np.ndarray:
     if image.georeference is None:
         raise BadLabel(f"{image.name} has no georeference to place these labels by. Save it as a GeoTIFF.")
     crs = image.georeference.crs
-    # A file without a `crs` member is in longitude and latitude, unless its numbers cannot be.
-    source = layer.crs or (CRS.from_epsg(4326) if (np.abs(layer.points) <= (360, 90)).all() else crs)
+    source = layer.crs or crs
     x, y = layer.points.T
     if source != crs:
         try:
@@ -128,7 +138,10 @@ def _parse_layer(text: str) -> _Layer:
         except BadLabel as error:
             faults.append((line, f"feature {number} {error}"))
     points = np.concatenate([np.zeros((0, 2)), *rings])
-    return _Layer(_parse_crs(_member(document, "crs")), points, np.cumsum([0, *map(len, rings)]), objects, faults)
+    crs = _parse_crs(_member(document, "crs"))
+    if crs is None and (np.abs(points) <= (360, 90)).all():
+        crs = CRS.from_epsg(4326)  # by RFC 7946
+    return _Layer(crs, points, np.cumsum([0, *map(len, rings)]), objects, faults)
 
 
 def _class_property(properties: list[dict[str, Any]]) -> str | None:

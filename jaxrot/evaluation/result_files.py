@@ -11,7 +11,7 @@ import numpy as np
 from data_pipeline import limits
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
-from data_pipeline.labels.objects import ClassFinder, caseless, class_key
+from data_pipeline.labels.objects import SCORE_FIELDS, ClassFinder, caseless, class_key
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, concatenate, rect_corners
 from jaxrot.outputs.encoding import from_file_name
@@ -20,6 +20,9 @@ MAX_FILE_BYTES = 2**30
 FORMS = {1: "image score x1 y1 x2 y2 x3 y3 x4 y4", 2: "image score xmin ymin xmax ymax"}
 _FILE_NAME = re.compile(r"task([12])_(.+)\.txt", re.IGNORECASE | re.DOTALL)
 _NUMBER = re.compile(r"(?<![\w.])-?\d*\.?\d+")
+_END_OF_NAME = re.compile(r"[\s,;|]|$")
+_LONGEST_NAME = 4096
+_COLUMN_NAMES = re.compile(rf"\w+\W+({'|'.join(SCORE_FIELDS)})\b", re.IGNORECASE)  # though an image be called `image`
 _TILE_NAME = re.compile(r".+__[\d.]+__\d+___\d+")
 
 
@@ -48,7 +51,7 @@ def read_results(files: Mapping[int, Path], task: int, scenes: Sequence[str]) ->
     finder = _SceneFinder(list(map(from_file_name, scenes)))
     parts, owners = [], [np.zeros(0, int)]
     for label, path in files.items():
-        numbers, images, values = _read_rows(path, task)
+        numbers, images, values = _read_rows(path, task, finder)
         owners.append(finder.find(images, path, numbers))
         quads = values[:, 1:].reshape(-1, 4, 2) if task == 1 else rect_corners(values[:, 1:])
         parts.append(Predictions(quads, values[:, 0], np.full(len(values), label, np.int32)))
@@ -57,7 +60,7 @@ def read_results(files: Mapping[int, Path], task: int, scenes: Sequence[str]) ->
     return [pooled[rows] for rows in np.split(np.argsort(owner, kind="stable"), ends[:-1])]
 
 
-def _read_rows(path: Path, task: int) -> tuple[list[int], list[str], np.ndarray]:
+def _read_rows(path: Path, task: int, finder: "_SceneFinder") -> tuple[list[int], list[str], np.ndarray]:
     """A file's D detections: their line numbers, image names, and numbers [D, 9 or 5]."""
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
         raise InputError(f"{path} has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}. Drop the lowest scores.")
@@ -80,10 +83,10 @@ def _read_rows(path: Path, task: int) -> tuple[list[int], list[str], np.ndarray]
             numbers.append(number)
             images.append(image)
             rows.append(row)
-        elif image and image[0] != "#" and (rows or not _is_heading(line, count)):
+        elif image and image[0] != "#" and (rows or not _is_heading(line.strip(), count, finder)):
             raise InputError(
                 f"{path}:{number}: cannot read {line[:100]!r}. Write `{FORMS[task]}`: finite numbers with a point for "
-                "decimals, separated by spaces."
+                "decimals, separated by spaces. Begin any other line with #."
             )
 
     values = np.array(rows, float).reshape(-1, count)
@@ -98,9 +101,15 @@ def _read_rows(path: Path, task: int) -> tuple[list[int], list[str], np.ndarray]
     return numbers, images, values
 
 
-def _is_heading(line: str, count: int) -> bool:
-    """Whether a line is a title or column names, and not what is left of a detection with `count` numbers."""
-    numbers = _NUMBER.findall(line)
+def _is_heading(line: str, count: int, finder: "_SceneFinder") -> bool:
+    """Whether a line is a title or column names, and not what is left of a detection with `count` numbers.
+
+    A line that begins with a scored image's name is a detection, however damaged, so none can be dropped unnoticed.
+    """
+    names = (line[: end.start()] for end in _END_OF_NAME.finditer(line[:_LONGEST_NAME]))
+    if any(finder.index(name) is not None for name in names) and not _COLUMN_NAMES.match(line):
+        return False
+    numbers = _NUMBER.findall(line)  # Detections in another form altogether are not a heading either.
     return len(numbers) <= count // 2 and not any("." in number for number in numbers)
 
 
@@ -115,7 +124,7 @@ class _SceneFinder:
 
     def find(self, images: Sequence[str], path: Path, numbers: Sequence[int]) -> np.ndarray:
         """The scene indices [D] of the names on those lines of that file."""
-        known = {image: self._index(image) for image in dict.fromkeys(images)}
+        known = {image: self.index(image) for image in dict.fromkeys(images)}
         for image in (image for image, index in known.items() if index is None):
             remedy = "Add its labels, an empty file if it has no objects, or remove its detections."
             if _TILE_NAME.fullmatch(image):
@@ -126,7 +135,8 @@ class _SceneFinder:
             raise InputError(f"{where}: there are no labels for the image {image[:100]!r}. {remedy}")
         return np.array([known[image] for image in images], int)
 
-    def _index(self, image: str) -> int | None:
+    def index(self, image: str) -> int | None:
+        """The scene that one name means, if any."""
         names = [unquote(image, errors="surrogateescape"), image]
         names += [name.rpartition(".")[0] for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
         exact = (self._exact[name] for name in names if name in self._exact)

@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 
 import numpy as np
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 from data_pipeline import limits
 from data_pipeline.dataset import open_dataset, survey_dataset
 from data_pipeline.errors import InputError
-from data_pipeline.labels.dota import read_dota
 from data_pipeline.labels.formats import read_labels
 from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene
@@ -47,6 +45,13 @@ def write(root, form, text):
 def read(root, form, text, classes=()):
     write(root, form, text)
     return open_dataset(root, ["train"], classes).splits["train"][0].objects
+
+
+def read_dota(path):
+    problems = Problems()
+    objects = read_labels(Scene("a", path, 0, 0, None, path), problems, {})
+    problems.raise_errors()
+    return objects
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -172,11 +177,30 @@ def test_geojson_outlines_become_their_smallest_rectangles(tmp_path):
     assert shapely.hausdorff_distance(shapely.polygons(objects.quads), expected).max() < 1e-3
 
 
-def test_projected_geojson_without_a_crs_is_in_the_rasters(tmp_path):
-    document = json.loads(w.geojson(w.BOXES, w.UTM))
-    del document["crs"]
-    objects = read(tmp_path, "geojson", json.dumps(document))
+def without_crs(boxes):
+    """In the rasters' own CRS, which the file does not name."""
+    return w.collection([w.feature(w.corners(box), w.UTM, **{"class": name}) for name, box in boxes])
+
+
+def test_projected_geojson_without_a_crs_is_in_the_rasters_only_if_all_of_it_then_lies_there(tmp_path):
+    objects = read(tmp_path, "geojson", without_crs(w.BOXES))
     np.testing.assert_allclose(objects.quads[1], w.corners(w.BOXES[1][1]), atol=1e-4)
+    other_datum = [(name, (x + 70, *rest)) for name, (x, *rest) in w.BOXES]  # 35 m off, which leaves one outside
+    with pytest.raises(InputError, match=r'names no CRS.* 1 of its 3 polygons miss.*"crs"'):
+        read(tmp_path, "geojson", without_crs(other_datum))
+
+
+def test_projected_geojson_without_a_crs_cannot_label_images_in_two_zones(tmp_path):
+    """The same numbers are places 470 km apart, and both would get the labels."""
+    w.put(tmp_path / "train/labels.geojson", without_crs(w.BOXES))
+    for seed, name in enumerate("ab"):
+        w.raster(tmp_path / f"train/{name}.tif", w.noise(w.HEIGHT, w.WIDTH, seed).transpose(2, 0, 1))
+    assert [len(scene.objects) for scene in open_dataset(tmp_path).splits["train"]] == [3, 3]
+    w.raster(tmp_path / "train/b.tif", w.noise(w.HEIGHT, w.WIDTH, 1).transpose(2, 0, 1), crs="EPSG:32634")
+    with pytest.raises(InputError, match=r"names no CRS.*EPSG:32633, EPSG:32634"):
+        open_dataset(tmp_path)
+    w.put(tmp_path / "train/labels.geojson", w.geojson(w.BOXES, w.UTM))
+    assert [len(scene.objects) for scene in open_dataset(tmp_path).splits["train"]] == [3, 0]
 
 
 def test_geojson_needs_a_georeferenced_image(tmp_path):

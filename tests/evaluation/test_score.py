@@ -73,6 +73,9 @@ def test_files_as_people_save_them_score_the_same(folders, text):
     [
         (RESULTS + "P1 0.5 0 0 10 10", r"ship\.txt:4: .*x4 y4"),
         ("P1 0.5 0\n" + RESULTS, r"ship\.txt:1"),
+        ("P1 1 0 0\n" + RESULTS, r"ship\.txt:1"),
+        ("p1.png" + " nan" * 9 + "\n" + RESULTS, r"ship\.txt:1: .*finite"),
+        ("P1\n" + RESULTS, r"ship\.txt:1"),
         (RESULTS + "stray words", r"ship\.txt:4"),
         (RESULTS.replace("0.8", "nan"), r"ship\.txt:2: .*finite"),
         (RESULTS.replace("0.9", "O.9"), r"ship\.txt:1"),
@@ -90,6 +93,12 @@ def test_a_broken_file_is_named_with_its_line(folders, text, message):
     (folders[1] / "Task1_ship.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
     with pytest.raises(InputError, match=message):
         score_files(*folders)
+
+
+def test_column_names_are_no_detection_of_an_image_called_image(folders):
+    (folders[0] / "P1.txt").rename(folders[0] / "image.txt")
+    (folders[1] / "Task1_ship.txt").write_text("image score x1 y1 x2 y2 x3 y3 x4 y4\n" + RESULTS.replace("P1", "image"))
+    assert score_files(*folders)["ap50"] == pytest.approx(AP)
 
 
 def test_the_task_is_told_by_file_name(folders):
