@@ -8,7 +8,7 @@ import numpy as np
 from data_pipeline.batch import Batch
 from data_pipeline.images import Radiometry
 from data_pipeline.parallel import map_in_threads
-from data_pipeline.tiles import Tile, TileSet, cut_tiles
+from data_pipeline.tiles import TileSet, TrainingTile, cut_tiles
 from data_pipeline.tiling import pad_content
 
 
@@ -17,7 +17,7 @@ def memory_batches(
 ) -> Iterator[Batch]:
     """Cuts every tile now, and returns the endless batches that `loader.batches` gives for the same `BatchOrder`."""
 
-    def cut(group: list[Tile]) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+    def cut(group: list[TrainingTile]) -> list[tuple[np.ndarray, tuple[int, ...]]]:
         return [(pad_content(content, tiles.spec), content.shape[:2]) for content in cut_tiles(group, radiometry)]
 
     by_scene = [list(group) for _, group in itertools.groupby(tiles.tiles, lambda tile: tile.scene)]

@@ -70,7 +70,7 @@ def seeded_tensors(shapes: dict[str, list[int]], gains: Arrays, seed: int = 0) -
     return tensors
 
 
-def lots(count: int, shuffled: bool) -> np.ndarray:
+def priorities(count: int, shuffled: bool) -> np.ndarray:
     """[count] in [0, 1): both sides' samplers take the candidates with the highest first.
 
     Anchors are shuffled. RoIs are taken in their order, so that two proposals whose scores are equal but for rounding

@@ -15,7 +15,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
-from benchmarks.parity.cases import STEPS, Arrays, Case, Tiles, lots, seeded_tensors, thin
+from benchmarks.parity.cases import STEPS, Arrays, Case, Tiles, priorities, seeded_tensors, thin
 from jaxrot import geometry
 from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.names import TorchLayout
@@ -135,8 +135,8 @@ def trainer(config: ConfigDict, variables: Variables, tiles: Tiles, recorded: Ar
     batch = _Batch((tiles.images, tiles.extents, _targets(tiles)), np.zeros(len(tiles.images), np.int32))
     theirs, owners = json.loads(recorded["losses"].item()), _owners(recorded)
 
-    def draw_lots(key: jax.Array, shape: tuple[int]) -> jax.Array:
-        return jnp.asarray(lots(shape[0], shuffled=shape[0] == len(recorded["owners0"])))
+    def random_priorities(key: jax.Array, shape: tuple[int]) -> jax.Array:
+        return jnp.asarray(priorities(shape[0], shuffled=shape[0] == len(recorded["owners0"])))
 
     @jax.jit
     def take_step(state: dict, batch: _Batch, clock: Clock, rects: jax.Array | None, replay: jax.Array) -> tuple:
@@ -156,7 +156,7 @@ def trainer(config: ConfigDict, variables: Variables, tiles: Tiles, recorded: Ar
             return Assignment(np.maximum(owners - 1, 0), own[0].iou, owners > 0, owners == 0), own[1]
 
         with ExitStack() as stack:
-            stack.enter_context(mock.patch.object(sampling, "draw_lots", draw_lots))
+            stack.enter_context(mock.patch.object(sampling, "random_priorities", random_priorities))
             stack.enter_context(replayed(RetinaNetHead, "assign", labels))
             if rects is not None:
                 stack.enter_context(replayed(RPN, "propose", proposals))

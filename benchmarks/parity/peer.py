@@ -27,7 +27,7 @@ def peer_config(case: Case) -> mmcv.Config:
     model.backbone.update(pretrained=None, init_cfg=None, depth=case.depth)
     if not case.narrow:
         return config
-    config.optimizer.lr = 0.001  # At the recipes' rates, so small a network multiplies its rounding errors each step.
+    config.optimizer.lr = 0.001  # At the recipes' learning rates, rounding errors multiply in so small a network.
     width = 16 if model.type == "ReDet" else 8
     model.backbone.update(stem_channels=width, base_channels=width)
     model.neck.update(in_channels=[(4 if case.depth >= 50 else 1) * width << i for i in range(4)], out_channels=16)

@@ -15,7 +15,7 @@ from mmcv.runner import EpochBasedRunner, Hook, OptimizerHook, build_optimizer
 from mmrotate.datasets import DOTADataset
 
 from benchmarks.parity import peer
-from benchmarks.parity.cases import FULL, NARROW, STEPS, Arrays, Case, Tiles, lots, seeded_tensors, thin
+from benchmarks.parity.cases import FULL, NARROW, STEPS, Arrays, Case, Tiles, priorities, seeded_tensors, thin
 
 _TERMS = {
     **{"loss_rpn_cls": "rpn_class", "loss_rpn_bbox": "rpn_box", "loss_cls": "class", "loss_bbox": "box"},
@@ -109,7 +109,7 @@ def watch_anchors(model: torch.nn.Module) -> list[Arrays]:
         seen.append({"owners": owners})
 
     def choose_anchors(gallery: torch.Tensor, count: int) -> torch.Tensor:
-        drawn = lots(len(now["anchors"]), shuffled=True)[now["inside"][gallery.numpy()]]
+        drawn = priorities(len(now["anchors"]), shuffled=True)[now["inside"][gallery.numpy()]]
         return gallery[np.argsort(-drawn)[:count]]
 
     head._get_targets_single = get_targets

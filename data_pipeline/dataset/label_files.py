@@ -26,7 +26,7 @@ UPRIGHT_COPY = re.compile(r"horizontal|hbb|task2", re.IGNORECASE)  # DOTA and DI
 
 @dataclass
 class SplitFiles:
-    """A split's images, each with its label file or None, and what is wrong with their pairing."""
+    """A split's images, each with its label file or None, and the problems in matching the two."""
 
     labels: dict[Path, Path | None] = field(default_factory=dict)
     problems: Problems = field(default_factory=Problems)

@@ -20,7 +20,7 @@ _CAPACITY_STEP = 8  # so that a small change of labels does not change the compi
 
 
 @dataclass(frozen=True, eq=False)
-class Tile:
+class TrainingTile:
     """One training example, without its pixels."""
 
     scene: Scene  # at the tile set's resolution
@@ -33,7 +33,7 @@ class Tile:
 class TileSet:
     """The tiles to train on, in a fixed order."""
 
-    tiles: tuple[Tile, ...]
+    tiles: tuple[TrainingTile, ...]
     spec: TileSpec
 
     def __len__(self) -> int:
@@ -86,7 +86,7 @@ def plan_tiles(
         labels = np.array([label_of[name] for name in scene.objects.names], np.int32)
         for window, kept in windows_with_objects(scene, spec):
             quads = window.to_input(scene.objects.quads[kept]).astype(np.float32)
-            tiles.append(Tile(scene, window, quads, labels[kept]))
+            tiles.append(TrainingTile(scene, window, quads, labels[kept]))
     tiles = _without_specks(tiles)
     empty = [index for index, tile in enumerate(tiles) if len(tile.labels) == 0]
     if len(empty) == len(tiles):
@@ -98,7 +98,7 @@ def plan_tiles(
     return TileSet(tuple(tile for index, tile in enumerate(tiles) if index not in skipped), spec)
 
 
-def _without_specks(tiles: list[Tile]) -> list[Tile]:
+def _without_specks(tiles: list[TrainingTile]) -> list[TrainingTile]:
     """A tile for long objects sees others as specks, whose labels would teach false positives and slow each step.
 
     So it keeps only objects of a size that their class has in the ordinary tiles, and no more than those hold.
@@ -110,7 +110,7 @@ def _without_specks(tiles: list[Tile]) -> list[Tile]:
     labels, sizes = np.concatenate([t.labels for t in ordinary]), spans(np.concatenate([t.quads for t in ordinary]))
     smallest = {label: np.quantile(sizes[labels == label], _SMALL_SHARE) for label in np.unique(labels).tolist()}
 
-    def thin_out(tile: Tile) -> Tile:
+    def thin_out(tile: TrainingTile) -> TrainingTile:
         sizes, long = spans(tile.quads), tile.window.serves(tile.window.to_scene(tile.quads))
         usual = np.flatnonzero(long | (sizes >= [smallest.get(label, np.inf) for label in tile.labels.tolist()]))
         kept = np.sort(usual[np.argsort(-sizes[usual], kind="stable")[: max(room, long.sum())]])
@@ -119,7 +119,7 @@ def _without_specks(tiles: list[Tile]) -> list[Tile]:
     return [thin_out(tile) if tile.window.min_span else tile for tile in tiles]
 
 
-def cut_tiles(tiles: Sequence[Tile], radiometry: Radiometry) -> Iterator[np.ndarray]:
+def cut_tiles(tiles: Sequence[TrainingTile], radiometry: Radiometry) -> Iterator[np.ndarray]:
     """The content [h, w, 3] uint8 of each tile. Neighbouring tiles of one scene share its decoding."""
     for path, group in itertools.groupby(tiles, lambda tile: tile.scene.image):
         with open_image(path, radiometry) as image:

@@ -21,7 +21,7 @@ from tqdm import tqdm
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry
 from data_pipeline.parallel import map_in_threads
-from data_pipeline.tiles import Tile, TileSet, cut_tiles
+from data_pipeline.tiles import TileSet, TrainingTile, cut_tiles
 
 SPLIT = "train"
 _SHARD_PIXELS = 2**25
@@ -50,7 +50,7 @@ def _encode(content: np.ndarray) -> bytes:
     return pyarrow.Codec("zstd", 1).compress(np.stack([red - green, green, blue - green]), asbytes=True)
 
 
-def _write_shard(tiles: Sequence[Tile], radiometry: Radiometry, path: os.PathLike, progress: tqdm) -> None:
+def _write_shard(tiles: Sequence[TrainingTile], radiometry: Radiometry, path: os.PathLike, progress: tqdm) -> None:
     try:
         with closing(ArrayRecordWriter(os.fspath(path), _WRITER_OPTIONS)) as writer:
             for tile, content in zip(tiles, cut_tiles(tiles, radiometry), strict=True):

@@ -23,7 +23,7 @@ _REMEDIES = {
 }
 
 
-class Omissions(NamedTuple):
+class DroppedObjects(NamedTuple):
     """What tiling does to one scene."""
 
     reasons: np.ndarray  # [N] str: one of REASONS, or "" for an object that is trained on
@@ -31,7 +31,7 @@ class Omissions(NamedTuple):
     empty_tiles: int
 
 
-def find_omissions(scene: Scene, spec: TileSpec, min_side: float) -> Omissions:
+def find_dropped(scene: Scene, spec: TileSpec, min_side: float) -> DroppedObjects:
     """`min_side` is the thinnest object that is trained on, in input pixels."""
     scene = resample_scene(scene, spec)
     assert scene.objects is not None
@@ -51,16 +51,16 @@ def find_omissions(scene: Scene, spec: TileSpec, min_side: float) -> Omissions:
         best_scale == 0,
         widths * best_scale < least,
     ]
-    return Omissions(np.select(conditions, REASONS, ""), sum(occupied), occupied.count(False))
+    return DroppedObjects(np.select(conditions, REASONS, ""), sum(occupied), occupied.count(False))
 
 
-def report_omissions(scenes: Sequence[Scene], spec: TileSpec, min_side: float) -> None:
+def report_dropped(scenes: Sequence[Scene], spec: TileSpec, min_side: float) -> None:
     """Warns, class by class, of the objects that this tiling leaves out of training."""
     totals: Counter[str] = Counter()
     left_out: dict[str, Counter[str]] = {reason: Counter() for reason in _REMEDIES}
     for scene in scenes:
         if scene.objects:
-            names, reasons = np.array(scene.objects.names, object), find_omissions(scene, spec, min_side).reasons
+            names, reasons = np.array(scene.objects.names, object), find_dropped(scene, spec, min_side).reasons
             totals.update(names)
             for reason, counts in left_out.items():
                 counts.update(names[reasons == reason])

@@ -12,7 +12,7 @@ from jaxrot.inference.neighbours import neighbours, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
 
 # An IoU this near a threshold equals it. Corners with one decimal can overlap by exactly 0.75, and the protocol, not
-# floating-point error, must say whether that is a hit. The error grows with an object's distance from the origin.
+# floating-point error, must say whether that is a match. The error grows with an object's distance from the origin.
 ROUNDING = 1e-9
 
 
@@ -33,19 +33,19 @@ class Matches(NamedTuple):
         return self.iou > threshold if self.protocol.strict else self.iou >= threshold
 
     def outcomes(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        """Which detections are hits and which are false alarms, [D] bool each. Those on an ignored object are neither.
+        """The true positives and the false positives, [D] bool each. Detections on an ignored object are neither.
 
         A detection claims the object of its class that it overlaps most. If a better detection has claimed that
-        object, it is a false alarm: it gets no second choice.
+        object, it is a false positive: it gets no second choice.
         """
         pairs = np.flatnonzero(self.passes(threshold) & (self.labels[self.detection] == self.truth_labels[self.truth]))
         claimant, first = np.unique(self.detection[pairs], return_index=True)
         claimed = self.truth[pairs[first]]
         excused = self.ignored[claimed]
-        hit, false_alarm = np.zeros(len(self.scores), bool), np.ones(len(self.scores), bool)
-        hit[claimant[~excused][np.unique(claimed[~excused], return_index=True)[1]]] = True
-        false_alarm[claimant[excused]] = False
-        return hit, false_alarm & ~hit
+        true_positive, false_positive = np.zeros(len(self.scores), bool), np.ones(len(self.scores), bool)
+        true_positive[claimant[~excused][np.unique(claimed[~excused], return_index=True)[1]]] = True
+        false_positive[claimant[excused]] = False
+        return true_positive, false_positive & ~true_positive
 
 
 def match(

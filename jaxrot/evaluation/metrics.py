@@ -39,7 +39,7 @@ def compute_metrics(matches: Matches, classes: Sequence[str]) -> dict[str, Any]:
     for label, name in enumerate(classes):
         rows = np.flatnonzero(matches.labels == label)
         count = int(objects[label])
-        rankings = [_running(hit[rows], false_alarm[rows], count) for hit, false_alarm in outcomes] if count else []
+        rankings = [_running(true[rows], false[rows], count) for true, false in outcomes] if count else []
         per_class[name] = {
             **_summary([eleven_point_ap(*r) for r in rankings], [all_point_ap(*r) for r in rankings]),
             "objects": count,
@@ -72,10 +72,10 @@ def compute_metrics(matches: Matches, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _running(hit: np.ndarray, false_alarm: np.ndarray, objects: int) -> tuple[np.ndarray, np.ndarray]:
+def _running(true_positive: np.ndarray, false_positive: np.ndarray, objects: int) -> tuple[np.ndarray, np.ndarray]:
     """Recall and precision [D] after each detection of a ranking."""
-    hits = np.cumsum(hit)
-    return hits / objects, hits / np.maximum(hits + np.cumsum(false_alarm), 1)
+    found = np.cumsum(true_positive)
+    return found / objects, found / np.maximum(found + np.cumsum(false_positive), 1)
 
 
 def _summary(eleven_point: list[float], all_point: list[float]) -> dict[str, Any]:

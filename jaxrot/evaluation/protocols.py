@@ -1,4 +1,4 @@
-"""What each benchmark counts as a hit."""
+"""What each benchmark counts as a true positive."""
 
 from dataclasses import dataclass
 
@@ -12,8 +12,8 @@ class Protocol:
     """A benchmark's scoring rules."""
 
     name: str
-    ignores_difficult: bool  # a difficult object is neither missed nor, when found, a hit or a false alarm
-    strict: bool  # a hit needs an IoU above the threshold, not merely equal to it
+    ignores_difficult: bool  # a difficult object is neither missed nor, when found, a true or a false positive
+    strict: bool  # a match needs an IoU above the threshold, not merely equal to it
 
     def describe(self) -> str:
         """The rules in a few words, to stand beside a figure."""

@@ -40,32 +40,32 @@ class Sampler:
         return max(int(self.size * self.positive_share), 1)
 
     def __call__(self, key: jax.Array, assignment: Assignment) -> Sample:
-        lots = draw_lots(key, assignment.iou.shape)
-        positives, count = _highest(self._priority(lots, assignment), assignment.positive, self.quota)
-        negatives, available = _highest(lots, assignment.negative, self.size)
+        draws = random_priorities(key, assignment.iou.shape)
+        positives, count = _highest(self._priority(draws, assignment), assignment.positive, self.quota)
+        negatives, available = _highest(draws, assignment.negative, self.size)
         slot = jnp.arange(self.size)
         candidate = jnp.where(
             slot < count, positives.take(slot, mode="clip"), negatives.take(slot - count, mode="clip")
         )
         return Sample(candidate, slot < count, slot < count + available)
 
-    def _priority(self, lots: jax.Array, assignment: Assignment) -> jax.Array:
+    def _priority(self, draws: jax.Array, assignment: Assignment) -> jax.Array:
         """[M], at least 0: positives are taken from the highest down."""
         if self.method == "random":
-            return lots
+            return draws
         if self.method == "hardest":
             return 2 - assignment.iou
         position = (assignment.iou - self.positive_iou) / (1 - self.positive_iou)
         bins = jnp.clip(jnp.floor(position * _DPRL_BINS), 0, _DPRL_BINS - 1)
         members = assignment.positive & (bins == jnp.arange(_DPRL_BINS)[:, None])  # [bins, M]
-        share = min(self.quota // _DPRL_BINS, len(lots))
-        cuts = lax.top_k(jnp.where(members, lots, -1.0), share)[0].min(axis=1, keepdims=True, initial=1.0)
-        drawn = jnp.any(members & (lots >= cuts), axis=0)
-        return lots + jnp.where(drawn, _DPRL_BINS, _DPRL_BINS - 1 - bins)
+        share = min(self.quota // _DPRL_BINS, len(draws))
+        cuts = lax.top_k(jnp.where(members, draws, -1.0), share)[0].min(axis=1, keepdims=True, initial=1.0)
+        drawn = jnp.any(members & (draws >= cuts), axis=0)
+        return draws + jnp.where(drawn, _DPRL_BINS, _DPRL_BINS - 1 - bins)
 
 
-def draw_lots(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """The sampler's only randomness: a number in [0, 1) per candidate. Higher lots are taken first."""
+def random_priorities(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """The sampler's only randomness: a number in [0, 1) per candidate. The highest are taken first."""
     return jax.random.uniform(key, shape, jnp.float32)
 
 

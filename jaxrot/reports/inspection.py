@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.problems import Problems
-from data_pipeline.tiles.dropped_objects import REASONS, Omissions, find_omissions
+from data_pipeline.tiles.dropped_objects import REASONS, DroppedObjects, find_dropped
 from jaxrot.config.tiles import tile_spec
 from jaxrot.reports.table import align
 
@@ -27,13 +27,13 @@ class Inspection:
         self.config = config
 
     @cached_property
-    def omissions(self) -> dict[Scene, Omissions]:
+    def dropped(self) -> dict[Scene, DroppedObjects]:
         """For each labelled scene that the config trains on."""
         if self.config is None:
             return {}
         spec, min_side = tile_spec(self.config), self.config.augment.min_side
         scenes = (scene for split in self.config.data.train_splits for scene in self.dataset.splits[split])
-        return {scene: find_omissions(scene, spec, min_side) for scene in scenes if scene.objects is not None}
+        return {scene: find_dropped(scene, spec, min_side) for scene in scenes if scene.objects is not None}
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class Inspection:
                 "file": str(scene.label_file),
                 "line": objects.lines[index],
             }
-            for scene, found in self.omissions.items()
+            for scene, found in self.dropped.items()
             if (objects := scene.objects)
             for index in np.flatnonzero(found.reasons != "")
         ]
@@ -65,9 +65,9 @@ class Inspection:
         return {
             "splits": list(config.data.train_splits),
             **asdict(tile_spec(config)),
-            "tiles": sum(found.tiles for found in self.omissions.values()),
-            "empty_tiles": sum(found.empty_tiles for found in self.omissions.values()),
-            "objects": sum(len(found.reasons) for found in self.omissions.values()),
+            "tiles": sum(found.tiles for found in self.dropped.values()),
+            "empty_tiles": sum(found.empty_tiles for found in self.dropped.values()),
+            "objects": sum(len(found.reasons) for found in self.dropped.values()),
             "left_out": {reason: reasons[reason] for reason in REASONS},
             "left_out_objects": left_out,
         }

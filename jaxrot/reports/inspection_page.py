@@ -147,7 +147,7 @@ def _left_out(inspection: Inspection, values: Radiometry) -> list[dict[str, Any]
     for reason in REASONS:
         places = [
             (scene, int(i))
-            for scene, found in inspection.omissions.items()
+            for scene, found in inspection.dropped.items()
             for i in np.flatnonzero(found.reasons == reason)
         ]
         if places:

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from data_pipeline import loader
 from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, fingerprint, open_dataset
-from data_pipeline.tiles.dropped_objects import report_omissions
+from data_pipeline.tiles.dropped_objects import report_dropped
 from data_pipeline.tiles.store import build_store
 from jaxrot.checkpoints.weights.backbone import load_backbone_weights, prepare_backbone
 from jaxrot.checkpoints.workdir import Workdir
@@ -68,7 +68,7 @@ class Experiment:
         train_step = build_train_step(config)
 
         scenes = training_scenes(config, self.dataset)
-        report_omissions(scenes, tile_spec(config), config.augment.min_side)
+        report_dropped(scenes, tile_spec(config), config.augment.min_side)
         with hosts.first_goes_first():
             store = build_store(
                 scenes, data.classes, tile_spec(config), radiometry(config), data.empty_share, config.seed

@@ -9,7 +9,7 @@ from data_pipeline.boxes import le90_boxes
 from data_pipeline.polygons import Coverage
 from data_pipeline.scene import Scene
 from data_pipeline.tiles import MIN_SHARE
-from data_pipeline.tiles.dropped_objects import find_omissions
+from data_pipeline.tiles.dropped_objects import find_dropped
 from data_pipeline.tiling import TileSpec, spans
 
 _MOST_ADDED = 4
@@ -32,7 +32,7 @@ def cover_long_objects(scenes: Sequence[Scene], spec: TileSpec, min_side: float)
 def _cut_objects(scene: Scene, spec: TileSpec, min_side: float) -> np.ndarray:
     """The objects [N, 4, 2] that every tile cuts, though the image's own edge does not."""
     assert scene.objects is not None
-    quads = scene.objects.quads[find_omissions(scene, spec, min_side).reasons == "cut_by_every_tile"]
+    quads = scene.objects.quads[find_dropped(scene, spec, min_side).reasons == "cut_by_every_tile"]
     return quads[Coverage(quads).shares(0, 0, scene.width, scene.height) >= MIN_SHARE]
 
 

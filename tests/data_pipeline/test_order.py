@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
 from data_pipeline.order import BatchOrder, epoch_length
-from data_pipeline.tiles import Tile, TileSet
+from data_pipeline.tiles import TileSet, TrainingTile
 
 
 def tile_set(labels):
-    return TileSet(tuple(Tile(None, None, None, np.array(row, np.int32)) for row in labels), None)
+    return TileSet(tuple(TrainingTile(None, None, None, np.array(row, np.int32)) for row in labels), None)
 
 
 @given(st.integers(1, 30), st.integers(1, 9), st.integers(0, 2**32 - 1))

@@ -12,7 +12,7 @@ from data_pipeline.boxes import le90_boxes
 from data_pipeline.dataset import open_dataset
 from data_pipeline.errors import InputError
 from data_pipeline.tiles import cut_tiles, plan_tiles
-from data_pipeline.tiles.dropped_objects import find_omissions, report_omissions
+from data_pipeline.tiles.dropped_objects import find_dropped, report_dropped
 from jaxrot.config.loading import load_config
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.training.resolve import resolve_config
@@ -100,7 +100,7 @@ def test_a_derived_scale_gets_coarser_ones_until_a_long_object_is_in_a_tile(
     piers = np.concatenate([tile.quads[tile.labels == 1] for tile in tiles_of(config, scenes).tiles])
     assert le90_boxes(piers)[:, 3].max(initial=0) >= 2
     assert config.data.scales[0] == 0.98 and config.data.scales[1:] == config.data.long_scales
-    assert not any(find_omissions(scenes[0], tile_spec(config), 2).reasons)
+    assert not any(find_dropped(scenes[0], tile_spec(config), 2).reasons)
 
 
 def test_the_coarser_scale_adds_only_the_tiles_of_long_objects_and_no_slots(tmp_path):
@@ -118,12 +118,12 @@ def test_the_coarser_scale_adds_only_the_tiles_of_long_objects_and_no_slots(tmp_
 def test_a_derived_scale_keeps_a_class_of_small_objects(tmp_path):
     halls = [("hall", (100 + 200 * k, 100, 150, 100, 0)) for k in range(4)]
     config, scenes = resolve(labelled(tmp_path, [*halls, ("car", (300, 500, 16, 8, 0))]))
-    assert not any(find_omissions(scenes[0], tile_spec(config), 2).reasons)
+    assert not any(find_dropped(scenes[0], tile_spec(config), 2).reasons)
 
 
 def test_a_given_tiling_stays_and_what_it_leaves_out_is_named_by_class(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("data_pipeline"), "propagate", True)
     config, scenes = resolve(labelled(tmp_path, [*CARS, PIER, ("car", (50, 800, 9, 1, 0))]), name="redet:demo")
-    report_omissions(scenes, tile_spec(config), config.augment.min_side)
+    report_dropped(scenes, tile_spec(config), config.augment.min_side)
     assert config.data.scales == (1.0,)
     assert "cut by every tile: pier 1 of 1." in caplog.text and "too small: car 1 of 121." in caplog.text
