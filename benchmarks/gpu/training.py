@@ -15,8 +15,9 @@ from data_pipeline.order import BatchOrder
 from data_pipeline.tiles import plan_tiles
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.training.callbacks import reporting
 from jaxrot.training.experiment import build_train_step
-from jaxrot.training.fit import fit
+from jaxrot.training.trainer import train_model
 
 
 def training(settings: Settings) -> Result:
@@ -32,8 +33,8 @@ def training(settings: Settings) -> Result:
             order = BatchOrder(tiles, batch_size=settings.batch, seed=config.seed)
             return map(with_capacity, memory_batches(tiles, radiometry(config), order, start))
 
-        with workdir.lock():
-            fit(
+        with workdir.lock(), reporting(workdir) as report:
+            train_model(
                 config,
                 workdir,
                 build_train_step(config),
@@ -41,6 +42,7 @@ def training(settings: Settings) -> Result:
                 batches=batches,
                 tiles_per_epoch=len(tiles),
                 scenes=set(),
+                report=report,
             )
         first, warm, *_, last = workdir.read_log()
         saved = workdir.steps()

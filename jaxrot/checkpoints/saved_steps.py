@@ -2,6 +2,9 @@
 
 The state is replicated, so one process writes it as plain NumPy arrays, and any number of devices can read it back.
 A checkpoint gets its name only when it is whole, and a record of its files' hashes shows whether it has stayed so.
+
+Orbax's CheckpointManager is not used. It names a folder before the hashes could be put in it, so a kill would leave
+a checkpoint that passes for damaged, and it wants a checkpoint's score when it is saved, before that is validated.
 """
 
 import json

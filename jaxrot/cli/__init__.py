@@ -4,19 +4,17 @@ import argparse
 import errno
 import importlib
 import io
-import logging
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
-from tqdm import tqdm
+from collections.abc import Sequence
 
 from data_pipeline.errors import InputError
 from jaxrot.cli import options
 from jaxrot.cli.pipes import outliving_readers
+from jaxrot.messages import showing_messages
+from jaxrot.training.interruption import Interrupted
 
 COMMANDS = {
     "train": "Tile the data, train or resume, then evaluate. This is the default command.",
@@ -52,13 +50,15 @@ def _run(words: list[str]) -> int:
     command.add_arguments(parser)
     args = options.parse(parser, words)
     try:
-        with _showing_messages("jaxrot"), _showing_messages("data_pipeline"):
+        with showing_messages():
             command.run(args)
         return 0
     except (InputError, OSError) as error:
         status = _report(error, 2)
     except FloatingPointError as error:
         status = _report(error, 1)
+    except Interrupted as stop:  # Several processes stop together, so they can part in order.
+        return 128 + stop.signal
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except Exception:
@@ -92,25 +92,3 @@ def _report(error: Exception, status: int) -> int:
     remedy = ". Make room, and run the same command again." if full else ""
     print(f"jaxrot: error: {error}{remedy}", file=sys.stderr, flush=True)
     return status
-
-
-class _Messages(logging.Handler):
-    """Writes to standard error, above the progress bar if there is one."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
-
-
-@contextmanager
-def _showing_messages(package: str) -> Iterator[None]:
-    logger = logging.getLogger(package)
-    before = logger.handlers, logger.propagate, logger.level
-    # Libraries add handlers to the root logger, which would repeat each message.
-    logger.handlers, logger.propagate = [_Messages()], False
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.handlers, logger.propagate, level = before
-        logger.setLevel(level)

@@ -3,16 +3,17 @@
 import argparse
 from pathlib import Path
 
-from jaxrot.cli import trained
+from jaxrot.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    trained.add_model(parser)
+    options.add_model(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
 
 
 def run(args: argparse.Namespace) -> None:
     from jaxrot.inference.loading import export
+    from jaxrot.outputs.places import check_out
 
-    trained.check_out(args.out)
+    check_out(args.out)
     export(args.workdir, args.out, args.step, args.overrides)

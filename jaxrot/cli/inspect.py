@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from jaxrot.cli import options, trained
+from jaxrot.cli import options
 
 logger = logging.getLogger(__name__)
 
@@ -21,13 +21,14 @@ def run(args: argparse.Namespace) -> None:
     from jaxrot.config.labels import label_options
     from jaxrot.config.loading import load_config
     from jaxrot.outputs import Origin, Outputs
+    from jaxrot.outputs.places import check_not_a_model, check_out
     from jaxrot.reports.inspection import Inspection, format_summary
     from jaxrot.reports.inspection_page import INSPECTION_FILES, inspection_files
 
     if args.overrides and not args.config:
         raise InputError("--config.KEY=VALUE changes a config. Name one with --config.")
-    trained.check_out(args.out, args.data.parent if args.data.is_file() else args.data)
-    trained.check_not_a_model(args.out)
+    check_out(args.out, args.data.parent if args.data.is_file() else args.data)
+    check_not_a_model(args.out)
     outputs = Outputs(args.out, Origin("inspect", args.data))
     outputs.check(INSPECTION_FILES)
 

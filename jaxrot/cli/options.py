@@ -53,6 +53,22 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
     return args
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    """`args.workdir`, `args.step`, `args.overrides` and `args.trust_code`, the arguments of `jaxrot.load`."""
+    parser.add_argument(
+        "--workdir", type=Path, required=True, metavar="DIR", help="what train, convert or export wrote"
+    )
+    parser.add_argument("--step", type=checkpoint_step, metavar="N|best", help="the checkpoint (default: the latest)")
+    add_overrides(parser)
+    add_trust(parser)
+
+
+def add_trust(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust-code", action="store_true", help="run the Python code that the work directory keeps or names"
+    )
+
+
 def checkpoint_step(text: str) -> int | str:
     """The `type` of a --step flag: a step number or "best"."""
     if text != "best" and not text.isdecimal():

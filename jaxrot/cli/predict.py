@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from jaxrot.cli import options, trained
+from jaxrot.cli import options
 
 logger = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ FORMATS = ("dota", "geojson", "png")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
-    trained.add_model(parser)
+    options.add_model(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where the results go")
     parser.add_argument(
         "--format",
@@ -45,9 +45,10 @@ def run(args: argparse.Namespace) -> None:
     from jaxrot.inference.finding import find_images
     from jaxrot.inference.loading import load_for, read_config
     from jaxrot.outputs import Outputs
+    from jaxrot.outputs.places import check_out
 
     read_config(args.workdir, args.overrides)
-    trained.check_out(args.out)
+    check_out(args.out)
     inputs = find_images(args.inputs, args.out)
     options.connect_hosts(args)
     for warning in inputs.warnings():

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from jaxrot.cli import trained
 from jaxrot.evaluation.protocols import PROTOCOLS
 
 
@@ -21,11 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from jaxrot.evaluation.score import score_files
     from jaxrot.outputs import Origin, Outputs
+    from jaxrot.outputs.places import check_not_a_model, check_out
     from jaxrot.reports.report import REPORT_FILES, report_files
     from jaxrot.reports.table import format_table
 
-    trained.check_out(args.out, args.labels)
-    trained.check_not_a_model(args.out)
+    check_out(args.out, args.labels)
+    check_not_a_model(args.out)
     outputs = Outputs(args.out, Origin("score", args.detections))
     outputs.check(REPORT_FILES)
     metrics = score_files(args.labels, args.detections, args.protocol)

@@ -2,12 +2,13 @@
 
 import argparse
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from data_pipeline.errors import InputError
 from jaxrot.cli import options
-from jaxrot.cli.train import train_and_evaluate
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def seed_list(text: str) -> list[int]:
     return [int(seed) for seed in text.split(",")]
+
+
+def train_and_evaluate(config: Any, data: Path, path: Path, chosen: Collection[str]) -> dict | None:
+    from jaxrot import api
+    from jaxrot.checkpoints.workdir import Workdir
+
+    return api.train_and_evaluate(config, data, Workdir(path), chosen).metrics
 
 
 def run(args: argparse.Namespace) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
@@ -14,10 +14,13 @@ from ml_collections import ConfigDict
 from data_pipeline.boxes import box_corners
 from data_pipeline.errors import InputError
 from data_pipeline.read_ahead import read_ahead
+from jaxrot.config.tiles import radiometry
+from jaxrot.inference.image_predictions import ImagePredictions
 from jaxrot.inference.merge import Merger
-from jaxrot.inference.network import Network, fetch
+from jaxrot.inference.network import Extent, Network, fetch
 from jaxrot.inference.predictions import Predictions, cap_warning
-from jaxrot.inference.reading import Job, Source, ViewedTile, batches
+from jaxrot.inference.reading import Job, ViewedTile, batches
+from jaxrot.inference.sources import Source
 from jaxrot.inference.views import average_views
 from jaxrot.models.build import build_model
 from jaxrot.ops.structures import Detections
@@ -28,7 +31,10 @@ _GROWTH = 4  # of the caps at each new try, which has a compiled program of its 
 
 
 class Detector:
-    """A trained model that finds objects in images of any size. It compiles on first use."""
+    """A trained model that finds objects in images of any size. It compiles on first use.
+
+    `model` and `variables` are the Flax module and its weights, for looking inside the network.
+    """
 
     def __init__(self, config: ConfigDict, variables: Any, *, step: int | None = None, model: Any = None):
         """`config` is a resolved one. `model` stands in for the one that it describes."""
@@ -39,17 +45,19 @@ class Detector:
         by_class = dict(config.predict.merge_nms_by_class)
         thresholds = [by_class.get(name, config.predict.merge_nms) for name in self.classes]
         self._merge = Merger(thresholds, config.predict.merge == "seams", self.horizontal)
-        model = build_model(config) if model is None else model
-        self._network = Network(model, variables, tuple(config.data.tile), config.predict.tiles_per_device)
+        self.model = build_model(config) if model is None else model
+        self.variables = variables
+        self._network = Network(self.model, variables, tuple(config.data.tile), config.predict.tiles_per_device)
 
     def with_variables(self, variables: Any, step: int | None = None) -> Self:
         """This detector with other weights, without compiling again."""
         detector = copy.copy(self)
         detector._network, detector.step = self._network.with_variables(variables), step
+        detector.variables = variables
         return detector
 
-    def predict(self, image: Source, *, progress: bool = False) -> Predictions:
-        """The objects in one image: a path, or an [H, W, 3] uint8 array."""
+    def predict(self, image: Source, *, progress: bool = False) -> ImagePredictions:
+        """The objects in one image: a path, a PIL image, or an array [H, W] or [H, W, bands]."""
         (found,) = self.predict_each([image], progress=progress)
         if isinstance(found, InputError):
             raise found
@@ -59,7 +67,7 @@ class Detector:
 
     def predict_each(
         self, images: Iterable[Source], *, progress: bool = False, preview_side: int = 0
-    ) -> Iterator[Predictions | InputError]:
+    ) -> Iterator[ImagePredictions | InputError]:
         """Yields, in order, each image's objects or the reason why it cannot be read.
 
         This is quicker than `predict` in a loop: reading, the network and merging overlap, and small images share
@@ -76,9 +84,13 @@ class Detector:
         if running:
             yield from self._collect(*running)
 
+    def predict_tiles(self, tiles: Sequence[tuple[np.ndarray, Extent]]) -> list[Predictions]:
+        """What one pass finds in network inputs [H, W, 3] with their extents, in their own pixels."""
+        return self._network.predict([pixels for pixels, _ in tiles], [extent for _, extent in tiles], room=1)
+
     def _collect(
         self, tiles: list[ViewedTile], outputs: Future[Detections] | None, finished: list[Job]
-    ) -> Iterator[Predictions | InputError]:
+    ) -> Iterator[ImagePredictions | InputError]:
         for tile, found in zip(tiles, self._with_room(tiles, fetch(outputs)) if outputs else [], strict=True):
             found = found[np.flatnonzero((found.quads.min(1) < tile.extent[::-1]).all(1))]  # not wholly in the padding
             quads = tile.window.to_scene(tile.view.undo(found.quads, tile.extent))
@@ -95,7 +107,7 @@ class Detector:
             found.update(zip(full, again, strict=True))
         return list(found.values())
 
-    def _finish(self, job: Job) -> Predictions:
+    def _finish(self, job: Job) -> ImagePredictions:
         views = []
         for parts in job.found.values():
             windows = np.array([(w.x, w.y, w.x + w.width, w.y + w.height) for w, _ in parts], float)
@@ -104,4 +116,7 @@ class Detector:
         found = average_views(views)
         found = found[found.scores > self.config.predict.score_threshold]
         quads = box_corners(found.boxes) * job.to_image  # rectangles on the ground, whatever the pixels' shape
-        return replace(found, quads=quads, georeference=job.georeference, preview=job.preview)
+        found = replace(found, quads=quads, georeference=job.georeference, preview=job.preview)
+        return ImagePredictions(
+            **vars(found), classes=self.classes, image=job.image, radiometry=radiometry(self.config)
+        )

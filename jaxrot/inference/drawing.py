@@ -64,6 +64,12 @@ def draw_predictions(picture: Image.Image, factors: np.ndarray, found: Predictio
     draw_quads(picture, found.quads * factors, [class_colour(label) for label in found.labels])
 
 
+def annotate(picture: Image.Image, factors: np.ndarray, found: Predictions, classes: Sequence[str]) -> None:
+    """`draw_predictions` with a legend."""
+    draw_legend(picture, legend_entries(found.labels, classes))  # first: it hides no outline
+    draw_predictions(picture, factors, found)
+
+
 def legend_entries(labels: np.ndarray, classes: Sequence[str]) -> list[tuple[str, str]]:
     """The (text, colour) of each class among `labels` [N], with its count, the commonest first."""
     counts = np.bincount(labels, minlength=len(classes))

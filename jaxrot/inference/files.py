@@ -6,14 +6,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from PIL.Image import Image
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from jaxrot.devices.hosts import is_first
 from jaxrot.inference.dota_files import result_texts, task_names
-from jaxrot.inference.drawing import READABLE_SCORE, draw_legend, draw_predictions, legend_entries
+from jaxrot.inference.drawing import READABLE_SCORE, annotate
 from jaxrot.inference.geojson import write_geojson
 from jaxrot.inference.hosts import on_every_host, own_share, warning_everywhere
 from jaxrot.inference.predictions import Predictions, cap_warning
@@ -106,21 +104,14 @@ def _predict(
                 if "geojson" in formats or (not formats and found.georeference):
                     _write_map(staging / f"{index}.geojson", path, found, detector.classes)
                 if found.preview:
-                    confident = found[found.scores >= picture_score]
-                    _draw(staging / f"{index}.png", found.preview, confident, detector.classes)
+                    annotate(*found.preview, found[found.scores >= picture_score], detector.classes)
+                    found.preview[0].save(staging / f"{index}.png", compress_level=1)
                 stage_results(staging, index, path, result_texts({name: found}, detector.classes, detector.horizontal))
                 detections, capped_tiles = detections + len(found), capped_tiles + found.capped_tiles
             except InputError as error:
                 failures.append((index, str(error)))
             after_each()
     return {"failures": failures, "detections": detections, "capped_tiles": capped_tiles}
-
-
-def _draw(target: Path, preview: tuple[Image, np.ndarray], found: Predictions, classes: Sequence[str]) -> None:
-    picture, factors = preview
-    draw_legend(picture, legend_entries(found.labels, classes))  # first: it hides no outline
-    draw_predictions(picture, factors, found)
-    picture.save(target, compress_level=1)
 
 
 def _write_map(target: Path, image: Path, found: Predictions, classes: Sequence[str]) -> None:

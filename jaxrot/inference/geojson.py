@@ -16,12 +16,12 @@ ECCENTRICITY_SQUARED = 6.69437999014e-3
 DECIMALS = 8  # of a degree: a millimetre
 
 
-def write_geojson(path: Path, found: Predictions, classes: Sequence[str]) -> None:
+def write_geojson(path: str | Path, found: Predictions, classes: Sequence[str]) -> None:
     """One feature per detection. Without a georeference they are unlocated: only their pixel corners are given."""
-    located = to_lonlat(found.quads, found.georeference) if found.georeference else None
-    with path.open("w", encoding="utf-8", newline="\n") as file:
+    listed = features(found, classes)
+    with Path(path).open("w", encoding="utf-8", newline="\n") as file:
         file.write('{"type": "FeatureCollection", "features": [')
-        for k, feature in enumerate(_features(found, classes, located)):
+        for k, feature in enumerate(listed):
             file.write(("," if k else "") + "\n" + json.dumps(feature, ensure_ascii=False, allow_nan=False))
         file.write("\n]}\n")
 
@@ -53,6 +53,11 @@ def ground_sizes(corners: np.ndarray) -> np.ndarray:
     sides = np.linalg.norm(axes, axis=-1)
     east, north = axes[np.arange(len(axes)), sides.argmax(1)].T
     return np.column_stack([sides.max(1), sides.min(1), np.degrees(np.arctan2(east, north)).round(2) % 180])
+
+
+def features(found: Predictions, classes: Sequence[str]) -> Iterator[dict]:
+    """One feature per detection. A georeference that cannot place them raises at once."""
+    return _features(found, classes, to_lonlat(found.quads, found.georeference) if found.georeference else None)
 
 
 def _features(found: Predictions, classes: Sequence[str], located: np.ndarray | None) -> Iterator[dict]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> Predictions:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         """The detections that a mask, an index array or a slice picks."""
         return replace(self, quads=self.quads[rows], scores=self.scores[rows], labels=self.labels[rows])
 
@@ -43,7 +43,7 @@ class Predictions:
         """[N, 5] (cx, cy, w, h, θ), le90."""
         return le90_boxes(self.quads)
 
-    def best_first(self) -> Predictions:
+    def best_first(self) -> Self:
         """The same detections by falling score. Ties keep their order."""
         return self[np.argsort(-self.scores, kind="stable")]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,17 +15,17 @@ from PIL.Image import Image
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
-from data_pipeline.images import Georeference, open_image
+from data_pipeline.images import Georeference
 from data_pipeline.resolution import resampled_size
 from data_pipeline.tiling import TileSpec, Window, plan_windows, read_tile
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.inference.drawing import shrink
 from jaxrot.inference.predictions import Predictions
+from jaxrot.inference.sources import Source, open_source, settle
 from jaxrot.inference.views import VIEWS, View
 
 logger = logging.getLogger(__name__)
 
-Source = str | os.PathLike | np.ndarray
 FIT_TOLERANCE = 1.05  # an image that is larger than any trained on by less than this is still fitted
 
 
@@ -34,6 +33,7 @@ FIT_TOLERANCE = 1.05  # an image that is larger than any trained on by less than
 class Job:
     """One image on its way through the network."""
 
+    image: Source = ""
     size: tuple[int, int] = (0, 0)  # width and height at the model's ground resolution, in whose pixels the windows are
     to_image: tuple[float, float] = (1.0, 1.0)  # the factors from those pixels to the image's own, along x and y
     georeference: Georeference | None = None
@@ -95,9 +95,9 @@ def batches(
 
 
 def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview_side: int) -> Iterator[ViewedTile]:
-    if not isinstance(source, Source):
-        raise InputError(f"An image is a path or an [H, W, 3] uint8 NumPy array, not a {type(source).__name__}.")
-    with open_image(source if isinstance(source, np.ndarray) else Path(source), radiometry(config)) as image:
+    job.image = settle(source)
+    # A path is opened as it was given, which is how messages should name it.
+    with open_source(source if isinstance(job.image, Path) else job.image, radiometry(config)) as image:
         image.check_range()
         if image.unplaced:
             _warn_unplaced(image.name, image.unplaced)

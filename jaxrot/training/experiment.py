@@ -1,10 +1,11 @@
 """From a config and a data folder to a run: the dataset, the resolved config, the tiles and the model."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 from ml_collections import ConfigDict
@@ -14,6 +15,8 @@ from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, fingerprint, open_dataset
 from data_pipeline.tiles.dropped_objects import report_dropped
 from data_pipeline.tiles.store import build_store
+from jaxrot.checkpoints.exports import model_ids
+from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.checkpoints.weights.backbone import load_backbone_weights, prepare_backbone
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.labels import label_options
@@ -21,19 +24,22 @@ from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.devices import hosts
 from jaxrot.devices.compilation_cache import enable_compilation_cache
 from jaxrot.devices.mesh import check_batch_size, to_host
+from jaxrot.inference.detector import Detector
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, init_variables, trainable_mask
+from jaxrot.outputs import Origin, Outputs
 from jaxrot.training import finetune
 from jaxrot.training.augmentation import Augmentation
-from jaxrot.training.fit import fit
+from jaxrot.training.callbacks import Callback, reporting
 from jaxrot.training.inheritance import inherit, inherit_values
 from jaxrot.training.inputs import check_same_inputs, record_inputs, training_scenes
-from jaxrot.training.loop import Validate
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
 from jaxrot.training.resume import check_same_run
 from jaxrot.training.step import TrainStep
+from jaxrot.training.trainer import train_model
+from jaxrot.training.validation import Validator, scores
 
 
 def build_train_step(config: ConfigDict) -> TrainStep:
@@ -55,6 +61,15 @@ def initial_variables(config: ConfigDict) -> dict:
 
 
 @dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    workdir: Path
+    metrics: dict[str, Any] | None = field(repr=False)  # those of metrics.json; None for a split without labels
+    detector: Detector = field(repr=False)  # with the last step's weights
+
+
+@dataclass(frozen=True)
 class Experiment:
     """A validated dataset and the config resolved on it, with the work directory locked."""
 
@@ -62,7 +77,20 @@ class Experiment:
     dataset: Dataset
     workdir: Workdir
 
-    def train(self, validate: Validate | None = None) -> None:
+    def run(self, callbacks: Sequence[Callback] = ()) -> Run:
+        """Trains or resumes, then evaluates."""
+        workdir, validator = self.workdir, Validator(self.config, self.dataset, self.workdir)
+        with reporting(workdir, callbacks) as report:
+            self._train(report, validator)
+            # From the disk, not from memory: the figure is the one that `evaluate` will give.
+            variables, step = restore_variables(workdir)
+            detector = validator.detector(variables, step)
+            origin = Origin("evaluate", workdir.path, model_ids(workdir, variables))
+            metrics = validator.evaluate(detector, Outputs(workdir.path, origin))
+            report(step, scores(metrics))
+        return Run(workdir.path, metrics, detector)
+
+    def _train(self, report: Callback, validator: Validator) -> None:
         """Tiles the training scenes, or finds them tiled, then trains or resumes."""
         config, data = self.config, self.config.data
         train_step = build_train_step(config)
@@ -90,7 +118,7 @@ class Experiment:
                 process_count=jax.process_count(),
             )
 
-        fit(
+        train_model(
             config,
             self.workdir,
             train_step,
@@ -98,7 +126,8 @@ class Experiment:
             batches=batches,
             tiles_per_epoch=loader.epoch_length(store, data.oversample),
             scenes=seen,
-            validate=validate,
+            report=report,
+            validation=validator.plan,
             describe_tile=store.describe,
         )
 

@@ -1,13 +1,10 @@
-"""The training loop. It takes any iterator of batches, and evaluation is a callback."""
+"""The training loop. It takes any iterator of batches, and reports to a callback."""
 
 import functools
 import itertools
 import logging
-import signal
-import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import jax
@@ -19,14 +16,26 @@ from jaxrot.checkpoints.saved_steps import CheckpointWriter
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.devices import hosts
 from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
+from jaxrot.training.callbacks import Callback, Metrics, Progress
 from jaxrot.training.feed import Feed
-from jaxrot.training.journal import Journal
+from jaxrot.training.interruption import Interrupted, deferring_signals
+from jaxrot.training.meter import Meter
 from jaxrot.training.schedule import Schedule
 from jaxrot.training.step import Clock, Outcome, State, TrainStep
 
 logger = logging.getLogger(__name__)
 
-Validate = Callable[[dict, int], dict | None]  # (variables on the host, step) -> metrics with "ap50", "ap75" and "map"
+Validate = Callable[[dict, int], Metrics]  # (variables on the host, step) -> scores. Every process calls it.
+
+
+@dataclass(frozen=True)
+class Validation:
+    """What scores the weights during a run."""
+
+    whole: Validate | None = None  # "ap50", "ap75" and "map" of a checkpoint, which compete for the best
+    every: int = 0
+    sample: Validate | None = None  # a quick estimate under other names, which joins its step's line of the log
+    sample_steps: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -36,19 +45,19 @@ class Loop:
     train_step: TrainStep
     schedule: Schedule
     workdir: Workdir
-    seed: int = 0
-    log_every: int = 50
-    checkpoint_every: int = 1000
-    keep_checkpoints: int = 3
-    validate_every: int = 0
-    max_non_finite: int = 10
-    validate: Validate | None = None
-    describe_tile: Callable[[int], str] = str
+    report: Callback
+    validation: Validation
+    seed: int
+    log_every: int
+    checkpoint_every: int
+    keep_checkpoints: int
+    max_non_finite: int
+    describe_tile: Callable[[int], str]
 
     def run(self, state: State, start: int, batches: Iterator[Batch]) -> None:
         """Trains from `state`, which is on the host and has had `start` steps. `batches` are this process's shares.
 
-        When this returns, the last checkpoint is on the disk. After SIGTERM or SIGINT it saves and raises SystemExit.
+        When this returns, the last checkpoint is on the disk. After SIGTERM or SIGINT it saves and raises Interrupted.
         """
         mesh = data_mesh()
         with closing(Feed(batches, mesh)) as feed:
@@ -63,8 +72,8 @@ class Loop:
             return shard_batch(np.full(size // jax.process_count(), received, np.int32), mesh)
 
         def arguments(step: int, batch: Batch, received: int) -> tuple:
-            progress, rate = step / self.schedule.steps, self.schedule.learning_rate(step)
-            return batch, Clock.at(self.seed, step, progress, rate), signals(received)
+            clock = Clock.at(self.seed, step, step / self.schedule.steps, self.schedule.learning_rate(step))
+            return batch, clock, signals(received)
 
         logger.info("Compiling the training step.")
         compiled = self.train_step.jit(mesh).lower(state, *arguments(start, first, 0)).compile()
@@ -72,10 +81,10 @@ class Loop:
         hosts.barrier()
 
         with ExitStack() as stack:
-            received = stack.enter_context(_catching_signals())
-            books = _Books(self, start, size, feed, stack)
+            received = stack.enter_context(deferring_signals())
+            monitor = _Monitor(self, start, size, feed, stack)
             if self._validates(start) and not validated:  # The run was killed while it validated.
-                books.validate(start, state)
+                monitor.validate(start, state)
 
             done, running = start, None
             for batch in itertools.chain([first], feed):
@@ -83,58 +92,51 @@ class Loop:
                 done += 1
                 # Outcomes are read one step late, so that the devices never wait for Python.
                 if running is not None:
-                    books.finish(done - 1, running)
+                    monitor.finish(done - 1, running)
                 running = outcome
-                last = done == self.schedule.steps
-                if last or books.signal or done % self.checkpoint_every == 0 or self._validates(done):
-                    books.finish(done, running)
+                last, samples = done == self.schedule.steps, done in self.validation.sample_steps
+                due = last or done % self.checkpoint_every == 0 or self._validates(done)
+                if due or samples or monitor.signal:
+                    monitor.finish(done, running, state if samples else None)
                     running = None
-                    books.save(done, state)
-                    if last or books.signal:
+                    if due or monitor.signal:
+                        monitor.save(done, state)
+                    if last or monitor.signal:
                         break
                     if self._validates(done):
-                        books.validate(done, state)
+                        monitor.validate(done, state)
             else:
                 raise ValueError(f"The batches ran out after step {done} of {self.schedule.steps}.")
         hosts.barrier()
         # A signal that came too late for a step to carry it to the other processes must not part this one from them.
-        if stopped_by := books.signal or (max(received) if jax.process_count() == 1 else 0):
+        if stopped_by := monitor.signal or (max(received) if jax.process_count() == 1 else 0):
             logger.info("Stopped and saved at step %d. The same command resumes.", done)
-            raise SystemExit(128 + stopped_by)
+            raise Interrupted(stopped_by, done)
 
     def _validates(self, step: int) -> bool:
-        due = self.validate_every > 0 and step % self.validate_every == 0
-        return due and self.validate is not None and 0 < step < self.schedule.steps
+        due = self.validation.every > 0 and step % self.validation.every == 0
+        return due and 0 < step < self.schedule.steps
 
 
-def record_validation(workdir: Workdir, step: int, metrics: dict | None) -> dict[str, float]:
-    """Enters a checkpoint's scores, once, in the list that the best is chosen from, and returns them."""
-    if metrics is None or metrics["ap50"] is None:
-        return {}
-    scores = {name: metrics[name] for name in ("ap50", "ap75", "map")}
-    if all(line["step"] != step for line in workdir.read_validation()):
-        workdir.append_validation({"step": step, **scores})
-    return scores
-
-
-class _Books:
+class _Monitor:
     """What follows a step. Every process comes to the same decisions, and the first one writes."""
 
     def __init__(self, loop: Loop, start: int, batch_size: int, feed: Feed, stack: ExitStack) -> None:
         self.signal = 0
         self._loop = loop
         self._non_finite: list[tuple[int, list[int]]] = []  # the steps in a row that were skipped, with their tiles
-        self._journal: Journal | None = None
+        self._progress: Progress | None = None
         self._writer: CheckpointWriter | None = None
+        seconds, workdir, steps = 0.0, loop.workdir, loop.schedule.steps
         if hosts.is_first():
-            steps = loop.schedule.steps
-            self._writer = stack.enter_context(
-                closing(CheckpointWriter(loop.workdir, start, steps, loop.keep_checkpoints))
-            )
-            self._journal = stack.enter_context(closing(Journal(loop.workdir, start, steps, batch_size, feed)))
+            self._writer = stack.enter_context(closing(CheckpointWriter(workdir, start, steps, loop.keep_checkpoints)))
+            workdir.rewind(start)
+            seconds = max((line["seconds"] for line in workdir.read_log()), default=0.0)
+            self._progress = stack.enter_context(closing(Progress(start, steps)))
+        self._meter = Meter(start, seconds, batch_size, feed)
 
-    def finish(self, step: int, outcome: Outcome) -> None:
-        """Waits for step number `step`, counted from 1."""
+    def finish(self, step: int, outcome: Outcome, sampled: State | None = None) -> None:
+        """Waits for step number `step`, counted from 1. `sampled` is its state, to be scored on the sample."""
         loop = self._loop
         finite, received = jax.device_get((outcome.finite, outcome.signal))
         self.signal = max(self.signal, int(received))
@@ -142,25 +144,33 @@ class _Books:
             self._non_finite.clear()
         else:
             self._skip(step, np.asarray(outcome.tiles).tolist())
-        if self._journal and self._writer:
+        line: Metrics = {}
+        if self._progress and self._writer:
             self._writer.check()
-            self._journal.count(outcome.metrics if finite else None)
-            if step % loop.log_every == 0 or step in (1, loop.schedule.steps):
-                self._journal.log(step, loop.schedule.learning_rate(step - 1))
+            self._progress.bar.update()
+            if finite:
+                self._meter.add(outcome.metrics)
+            if sampled or step % loop.log_every == 0 or step in (1, loop.schedule.steps):
+                line = self._meter.read(step, loop.schedule.learning_rate(step - 1))
+            if line:
+                self._progress(step, line)
+        scores = self._score(loop.validation.sample, step, sampled) if sampled and not self.signal else {}
+        if line:
+            loop.report(step, line | scores)
 
     def save(self, step: int, state: State) -> None:
         if self._writer:
             self._writer.save(step, state)
 
     def validate(self, step: int, state: State) -> None:
-        assert self._loop.validate is not None
         logger.info("Validating step %d.", step)
-        began = time.monotonic()
-        metrics = self._loop.validate(to_host({name: state[name] for name in ("params", "batch_stats")}), step)
-        if self._journal:
-            self._journal.leave_out(time.monotonic() - began)
-            self._journal.plot(step, "validation", record_validation(self._loop.workdir, step, metrics))
+        self._loop.report(step, self._score(self._loop.validation.whole, step, state))
         hosts.barrier()
+
+    def _score(self, validate: Validate | None, step: int, state: State) -> Metrics:
+        assert validate is not None
+        with self._meter.paused():
+            return validate(to_host({name: state[name] for name in ("params", "batch_stats")}), step)
 
     def _skip(self, step: int, tiles: list[int]) -> None:
         loop = self._loop
@@ -176,23 +186,3 @@ class _Books:
 
     def _names(self, tiles: list[int]) -> str:
         return "; ".join(map(self._loop.describe_tile, tiles))
-
-
-@contextmanager
-def _catching_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and SIGINT in a list that starts as [0]. A second Ctrl-C interrupts at once."""
-    received = [0]
-
-    def note(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    # Python delivers signals to the main thread only.
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

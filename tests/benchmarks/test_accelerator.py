@@ -87,11 +87,11 @@ def test_the_gpu_check_imports_and_feeds_without_tensorflow_or_rasterio(tmp_path
 import sys
 from benchmarks.gpu import __main__, baseline, training, worker
 
-def fit(config, workdir, step, *, batches, **_):
+def train_model(config, workdir, step, *, batches, **_):
     print(next(batches(0)).images.shape, [name for name in {UNWANTED} if name in sys.modules])
     sys.exit()
 
-training.fit = fit
+training.train_model = train_model
 training.training(worker.Settings(small=True, batch=2, dtype="bfloat16", out=""))
 """
     env = os.environ | {"TMPDIR": str(tmp_path)}

@@ -171,7 +171,7 @@ def test_a_full_tile_is_run_again_with_more_room_and_reported_only_past_the_limi
     assert (len(found), found.capped_tiles) == (8, 1) and "predict.room" in caplog.text
 
 
-@pytest.mark.parametrize("image", [SCENE.astype(np.float32), SCENE[..., 0], "missing.png", [[1]], None])
+@pytest.mark.parametrize("image", [SCENE.astype(np.float32), SCENE[0, 0], "missing.png", [[1]], None])
 def test_a_bad_image_is_refused(image):
     with pytest.raises(InputError):
         make_detector().predict(image)

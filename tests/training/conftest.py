@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 import pytest
 
-import jaxrot.cli.train
+import jaxrot.api
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
 from tests.training import stand_in
@@ -39,13 +39,10 @@ def words(tmp_path_factory):
 
 def _run_here(words, **environment):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jaxrot.cli.train, "train_and_evaluate", stand_in.train_and_evaluate)
+        patch.setattr(jaxrot.api, "train_and_evaluate", stand_in.train_and_evaluate)
         for name, value in environment.items():
             patch.setenv(name, value)
-        try:
-            return main(words)
-        except SystemExit as stop:
-            return stop.code
+        return main(words)
 
 
 @pytest.fixture

@@ -58,13 +58,14 @@ def stay_on_loopback():
 
 
 def _main():
-    import jaxrot.cli.train
+    import jaxrot.api
+    import jaxrot.cli
 
     stay_on_loopback()
     if sys.argv[1] == "stand-in":
         from tests.training import stand_in
 
-        jaxrot.cli.train.train_and_evaluate = stand_in.train_and_evaluate
+        jaxrot.api.train_and_evaluate = stand_in.train_and_evaluate
     return jaxrot.cli.main(sys.argv[2:])
 
 

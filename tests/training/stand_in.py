@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import time
+from contextlib import nullcontext
 from unittest import mock
 
 import flax.linen as nn
@@ -18,17 +19,18 @@ from flax.traverse_util import path_aware_map
 
 from data_pipeline.batch import Batch
 from jaxrot.checkpoints import saved_steps
-from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.devices import hosts
 from jaxrot.devices.mesh import check_batch_size
 from jaxrot.models.layers import BatchNorm
 from jaxrot.ops.structures import Mean
 from jaxrot.training import feed
-from jaxrot.training.fit import fit
+from jaxrot.training.callbacks import reporting
+from jaxrot.training.loop import Validation
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import check_inputs
 from jaxrot.training.resume import check_same_run
 from jaxrot.training.step import TrainStep
+from jaxrot.training.trainer import train_model
 
 TILES = 40
 SIDE = 4
@@ -49,7 +51,7 @@ class StandIn(nn.Module):
         found = nn.Dense(1, name="out")(jnp.tanh(x))[:, 0]
         # The root is finite at a target of 0, and its gradient is not.
         terms = {"fit": (found - targets) ** 2, "root": 0.01 * jnp.sqrt((found**2 + 1) * targets**2)}
-        diagnostics = {"progress": jnp.full(len(x), progress), "draw": jax.vmap(jax.random.uniform)(keys[:, 1])}
+        diagnostics = {"progress": jnp.full(len(x), progress), "train_draw": jax.vmap(jax.random.uniform)(keys[:, 1])}
         return tuple({name: Mean(each.sum(), len(x)) for name, each in part.items()} for part in (terms, diagnostics))
 
 
@@ -89,11 +91,13 @@ def batch_at(step, size, corner=None):
     return Batch(images, np.full((size, 2), SIDE, np.int32), quads, labels, labels == 0, tiles)
 
 
-def train_and_evaluate(config, data, path, chosen=()):
+def train_and_evaluate(config, data, workdir, chosen=(), callbacks=()):
     """Replaces the function of that name. $MISHAPS holds words such as "SIGKILL@7": that happens before step 7."""
-    workdir, size = Workdir(path), config.train.batch_size
+    size = config.train.batch_size
     mishaps = [word.split("@") for word in os.environ.get("MISHAPS", "").split()]
     scores = iter(map(float, os.environ.get("SCORES", "").split()))
+
+    sampled = frozenset(map(int, os.environ.get("SAMPLED", "").split()))
 
     def batches(start):
         share = np.split(np.arange(size), jax.process_count())[jax.process_index()]
@@ -105,11 +109,14 @@ def train_and_evaluate(config, data, path, chosen=()):
         assert set(variables) == {"params", "batch_stats"}
         return dict.fromkeys(("ap50", "ap75", "map"), next(scores))
 
+    def estimate(variables, step):
+        return {"sample_ap50": 1.0, "sample_bias": float(variables["params"]["out"]["bias"][0])}
+
     # A mishap must come when the loop takes its batch, and not while that is read ahead.
     @mock.patch.object(feed, "read_ahead", (lambda batches: batches) if mishaps else feed.read_ahead)
-    def run():
+    def run(report):
         check_same_run(workdir, config)
-        fit(
+        train_model(
             config,
             workdir,
             TrainStep(StandIn(), augment, Optimizer.from_config(config.train), trainable, config.train.accumulate),
@@ -117,17 +124,15 @@ def train_and_evaluate(config, data, path, chosen=()):
             batches=batches,
             tiles_per_epoch=TILES,
             scenes={"a scene"},
-            validate=validate,
+            report=report,
+            validation=lambda steps: Validation(validate, config.train.validate_every, estimate, sampled),
             describe_tile=lambda tile: f"tile-{tile}",
         )
 
     check_inputs(config, data, workdir)
     check_batch_size(size, config.train.accumulate, jax.device_count())
-    if hosts.is_first():
-        with workdir.lock():
-            run()
-    else:
-        run()
+    with workdir.lock() if hosts.is_first() else nullcontext(), reporting(workdir, callbacks) as report:
+        run(report)
 
 
 def _cause(mishap, workdir):

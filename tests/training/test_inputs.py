@@ -49,13 +49,18 @@ def train(clean, tmp_path, monkeypatch, capsys):
     Path("recipe.py").write_text(RECIPE.format("pass"))
     trained = []
 
-    def fit(config, workdir, *_, scenes, **__):
+    def train_model(config, workdir, *_, scenes, **__):
         trained.append(config)
         workdir.write_trained_on(scenes)
         (workdir.checkpoints / "2").mkdir(parents=True, exist_ok=True)
         raise KeyboardInterrupt
 
-    for name, stand_in in {"fit": fit, "build_store": Mock(), "build_train_step": Mock(), "loader": Mock()}.items():
+    for name, stand_in in {
+        "train_model": train_model,
+        "build_store": Mock(),
+        "build_train_step": Mock(),
+        "loader": Mock(),
+    }.items():
         monkeypatch.setattr(experiment, name, stand_in)
 
     def train(*words, same=True):

@@ -39,7 +39,9 @@ def test_frozen_parameters_are_neither_moved_nor_decayed():
 
 
 def test_randomness_follows_from_the_seed_and_the_step():
-    draws = [take_step(seed=seed, step=step)[2].metrics["draw"] for seed, step in [(0, 1), (0, 1), (0, 2), (1, 0)]]
+    draws = [
+        take_step(seed=seed, step=step)[2].metrics["train_draw"] for seed, step in [(0, 1), (0, 1), (0, 2), (1, 0)]
+    ]
     assert draws[0] == draws[1]
     assert len({float(draw) for draw in draws}) == 3
 

@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 from data_pipeline.batch import Batch
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.devices import hosts
-from jaxrot.training.loop import Loop, Validate
+from jaxrot.training.callbacks import Callback
+from jaxrot.training.loop import Loop, Validation
 from jaxrot.training.resume import resume_point
 from jaxrot.training.schedule import Schedule
 from jaxrot.training.step import TrainStep
@@ -18,7 +19,7 @@ from jaxrot.training.step import TrainStep
 logger = logging.getLogger(__name__)
 
 
-def fit(
+def train_model(
     config: ConfigDict,
     workdir: Workdir,
     train_step: TrainStep,
@@ -27,13 +28,15 @@ def fit(
     batches: Callable[[int], Iterator[Batch]],
     tiles_per_epoch: int,
     scenes: set[str],
-    validate: Validate | None = None,
+    report: Callback,
+    validation: Callable[[int], Validation] = lambda steps: Validation(),
     describe_tile: Callable[[int], str] = str,
 ) -> None:
     """Trains until the last checkpoint is on the disk.
 
     `initial_variables` is called only for a new run. `batches(n)` yields this process's share of each batch after the
-    first n. `scenes` are the fingerprints of the scenes that the weights will have seen.
+    first n. `scenes` are the fingerprints of the scenes that the weights will have seen. `validation(steps)` is what a
+    run of that length scores on its way.
     """
     train = config.train
     schedule = Schedule.from_config(train, tiles_per_epoch)
@@ -54,7 +57,7 @@ def fit(
         if checkpoint is None or "id" not in workdir.read_run():
             workdir.update_run(id=uuid.uuid4().hex)
     logger.info(
-        "Training %s parameters for %d steps of %d tiles (%.1f epochs) at a rate of %.3g, on %d %s device(s).",
+        "Training %s parameters for %d steps of %d tiles (%.1f epochs) at a learning rate of %.3g, on %d %s device(s).",
         f"{sum(value.size for value in jax.tree.leaves(state['params'])):,}",
         schedule.steps,
         train.batch_size,
@@ -67,13 +70,13 @@ def fit(
         train_step,
         schedule,
         workdir,
+        report,
+        validation(schedule.steps),
         seed=config.seed,
         log_every=train.log_every,
         checkpoint_every=train.checkpoint_every,
         keep_checkpoints=train.keep_checkpoints,
-        validate_every=train.validate_every,
         max_non_finite=train.max_non_finite,
-        validate=validate,
         describe_tile=describe_tile,
     )
     loop.run(state, start, batches(start))

@@ -1,21 +1,9 @@
-"""The flags of the commands that open a trained model, and the check on where they write."""
+"""Folders that results must not go to."""
 
-import argparse
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from jaxrot.cli import options
-
-
-def add_model(parser: argparse.ArgumentParser) -> None:
-    """`args.workdir`, `args.step` and `args.overrides`, the arguments of `jaxrot.load`."""
-    parser.add_argument(
-        "--workdir", type=Path, required=True, metavar="DIR", help="what train, convert or export wrote"
-    )
-    parser.add_argument(
-        "--step", type=options.checkpoint_step, metavar="N|best", help="the checkpoint (default: the latest)"
-    )
-    options.add_overrides(parser)
+from jaxrot.checkpoints.workdir import Workdir
 
 
 def check_out(out: Path, protected: Path | None = None) -> None:
@@ -28,8 +16,6 @@ def check_out(out: Path, protected: Path | None = None) -> None:
 
 def check_not_a_model(out: Path) -> None:
     """Refuses to put a report into a work directory or an export, where it would pass for that model's."""
-    from jaxrot.checkpoints.workdir import Workdir
-
     try:
         Workdir(out).read_config()
     except InputError:

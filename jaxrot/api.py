@@ -1,0 +1,153 @@
+"""Training and evaluating from Python. The commands of the same names call these, and add only their flags.
+
+A mistake raises InputError, a diverging run FloatingPointError, and Ctrl-C or SIGTERM a KeyboardInterrupt. The heavy
+packages load only once the quick checks have passed.
+"""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ml_collections import ConfigDict
+
+from data_pipeline.errors import InputError
+from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.config.checks import flatten
+from jaxrot.config.loading import apply_overrides, load_config
+from jaxrot.inference.loading import load_for, read_config
+from jaxrot.messages import showing_messages
+from jaxrot.outputs import Outputs
+from jaxrot.outputs.places import check_not_a_model, check_out
+from jaxrot.training.interruption import raising_on_sigterm
+
+if TYPE_CHECKING:
+    from jaxrot.training.callbacks import Callback
+    from jaxrot.training.experiment import Run
+
+Place = str | os.PathLike[str]
+
+
+@showing_messages()
+def train(
+    config: Place | ConfigDict | None = None,
+    data: Place | None = None,
+    workdir: Place | None = None,
+    overrides: Sequence[str] = (),
+    callbacks: Sequence[Callback] = (),
+    *,
+    trust_code: bool = False,
+) -> Run:
+    """Tiles the data, trains or resumes, then evaluates.
+
+    Args:
+        config: `FILE.py[:VARIANT]`, a shipped config's `NAME[:VARIANT]`, or a config, which is not changed. With none,
+            the run in `workdir` resumes by the config that it saved.
+        data: the dataset; by default data/DATASET, or without a config the run's own.
+        workdir: where the run is kept; by default runs/NAME[-VARIANT].
+        overrides: "KEY=VALUE" texts, such as "train.steps=500".
+        callbacks: each is called as `callback(step, metrics)` for every logged step and every validation.
+        trust_code: run the Python code that the work directory keeps or names.
+    """
+    _check_list(overrides, "overrides", str, '["train.steps=500"]')
+    _check_list(callbacks, "callbacks", Callable, "[log], for a function log(step, metrics)")
+    chosen = {override.partition("=")[0] for override in overrides}
+    if config is None:
+        if not (workdir and Workdir(workdir).config.exists()):
+            raise InputError("Name a config with --config, or a run to resume with --workdir.")
+        folder = Workdir(workdir)
+        settings = folder.read_config()
+        apply_overrides(settings, overrides)
+        data, chosen = data or folder.data(), set(flatten(settings))
+    else:
+        if isinstance(config, ConfigDict):
+            settings, name = copy.deepcopy(config), config.data.name
+            apply_overrides(settings, overrides)
+        else:
+            settings, name = load_config(str(Path(config).expanduser()), overrides)
+        folder = Workdir(workdir or Path("runs", name))
+        if folder.steps():
+            from jaxrot.training.inputs import check_same_start
+
+            check_same_start(folder, settings)
+    return train_and_evaluate(settings, _data_folder(data, settings), folder, chosen, callbacks)
+
+
+def train_and_evaluate(
+    config: ConfigDict, data: Path, workdir: Workdir, chosen: Collection[str], callbacks: Sequence[Callback] = ()
+) -> Run:
+    """`train`, for a config that is loaded. `chosen` are the keys that the user set: fine-tuning inherits others."""
+    from jaxrot.training.preflight import check_inputs
+
+    check_inputs(config, data, workdir)
+    with _interruptible():
+        from jaxrot.training.experiment import open_experiment
+
+        with open_experiment(config, data, workdir, chosen) as experiment:
+            return experiment.run(callbacks)
+
+
+@showing_messages()
+def evaluate(
+    workdir: Place,
+    data: Place | None = None,
+    split: str | None = None,
+    out: Place | None = None,
+    step: int | str | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    trust_code: bool = False,
+) -> dict[str, Any] | None:
+    """Scores a trained detector on a split, writes metrics.json and report.html, and returns what the first holds.
+
+    Args:
+        workdir: what `train`, `convert` or `export` wrote.
+        data: the dataset; by default the one that the run was trained on or, if that is not known, data/DATASET.
+        split: by default the run's `data.eval_split`. One without labels gives the zip for DOTA's server, and None.
+        out: where the files go; by default the work directory.
+        step: a checkpoint's step, or "best"; by default the latest.
+        overrides: "KEY=VALUE" for config keys that the weights do not depend on.
+        trust_code: run the Python code that the work directory keeps or names.
+    """
+    from data_pipeline.dataset import open_dataset
+    from jaxrot.config.labels import label_options
+
+    _check_list(overrides, "overrides", str, '["predict.views=flips"]')
+    folder, config = Workdir(workdir), read_config(workdir, overrides)
+    root, split = _data_folder(data or folder.data(), config), split or config.data.eval_split
+    out = Path(out or workdir).expanduser()
+    if not root.exists():
+        raise InputError(f"There is no dataset at {root}. Name its folder with --data=DIR.")
+    check_out(out, root)
+    if out.resolve() != folder.path.resolve():
+        check_not_a_model(out)
+    dataset = open_dataset(root, [split], config.data.classes, label_options(config), folder.trained_on())
+
+    with _interruptible():
+        from jaxrot.reports.evaluate_split import evaluate_split
+
+        detector, origin = load_for("evaluate", folder.path, step, overrides)
+        outputs = Outputs(out, origin)
+        return evaluate_split(
+            detector, dataset, split, out=outputs, trained_on=folder.trained_on(), log=folder.read_log()
+        )
+
+
+def _data_folder(data: Place | None, config: ConfigDict) -> Path:
+    return Path(data or Path("data", config.data.name)).expanduser()
+
+
+def _check_list(given: object, name: str, kind: Any, example: str) -> None:
+    if not (isinstance(given, list | tuple) and all(isinstance(item, kind) for item in given)):
+        raise InputError(f"{name} is {given!r}. Give a list, as in {name}={example}.")
+
+
+def _interruptible() -> AbstractContextManager:
+    """One of several processes may be waiting for the others, where no handler runs. SIGTERM must still end it."""
+    import jax
+
+    return nullcontext() if jax.distributed.is_initialized() else raising_on_sigterm()
