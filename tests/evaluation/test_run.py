@@ -124,8 +124,8 @@ hosts.connect({address!r}, 2, int(sys.argv[1]), slurm=False, timeout=60)
 from pathlib import Path
 from jaxrot.inference import reading
 from tests.evaluation.test_run import evaluate, json
-opened, open_image = [], reading.open_image
-reading.open_image = lambda path, radiometry: opened.append(path.stem) or open_image(path, radiometry)
+opened, open_image = [], reading.open_source
+reading.open_source = lambda path, radiometry: opened.append(path.stem) or open_image(path, radiometry)
 metrics = evaluate(Path({str(root)!r}), Path(sys.argv[2]))
 Path(sys.argv[2] + ".json").write_text(json.dumps([opened, metrics]))
 """
