@@ -15,7 +15,7 @@ from data_pipeline.dataset import Scene
 from data_pipeline.labels.objects import NO_OBJECTS, Objects
 from data_pipeline.polygons import Coverage
 from data_pipeline.resolution import resample_scene
-from data_pipeline.tiles import Tile, cut_tiles
+from data_pipeline.tiles import TrainingTile, cut_tiles
 from data_pipeline.tiling import Window, pad_content
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.evaluation.matching import match
@@ -53,7 +53,7 @@ class TileSample:
         chosen = itertools.islice(_shuffled(config, [resample_scene(scene, spec) for scene in scenes]), size)
         self._chosen = sorted(chosen, key=lambda each: each.scene.image)  # so that each image is decoded once
         self._share = own_share([1] * len(self._chosen))
-        own = [Tile(*self._chosen[k][:2], np.zeros((0, 4, 2)), np.zeros(0, np.int32)) for k in self._share]
+        own = [TrainingTile(*self._chosen[k][:2], np.zeros((0, 4, 2)), np.zeros(0, np.int32)) for k in self._share]
         self._inputs = [(pad_content(each, spec), each.shape[:2]) for each in cut_tiles(own, radiometry(config))]
 
     def __len__(self) -> int:
