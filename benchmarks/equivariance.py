@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from jaxrot.models.backbones.resnet import ResNet
+from jaxrot.models.backbones.resnet.network import ResNet
 from jaxrot.models.layers import LayerFactory
 
 

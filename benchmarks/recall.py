@@ -15,7 +15,6 @@ from data_pipeline.boxes import box_corners
 from data_pipeline.dataset import open_dataset
 from data_pipeline.tiles import cut_tiles, plan_tiles
 from data_pipeline.tiling import pad_content
-from jaxrot import geometry
 from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.devices.compilation_cache import enable_compilation_cache
@@ -30,9 +29,9 @@ def candidates(model: DetectionModel, images: jax.Array, extents: jax.Array) -> 
     """Each step's boxes [B, P, 5], and which of them are real [B, P]."""
     features = model.features(images.astype(np.float32))
     proposals, stages = model.head.refinements(features, extents)
-    found = model.head.detect(features, extents)
+    found = model.detect_in(features, extents)
     return {
-        f"0 {PROPOSALS}": (geometry.rect_to_box(proposals.rects), proposals.valid),
+        f"0 {PROPOSALS}": (proposals.boxes, proposals.valid),
         **{f"{n} stage {n}": (stage.rois, proposals.valid) for n, stage in enumerate(stages, start=1)},
         "9 detections": (found.boxes, found.valid),
     }

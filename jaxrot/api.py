@@ -17,8 +17,8 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.workdir import Workdir
-from jaxrot.config.checks import flatten
 from jaxrot.config.loading import apply_overrides, load_config
+from jaxrot.config.settings import flatten
 from jaxrot.inference.loading import load_for, read_config
 from jaxrot.messages import showing_messages
 from jaxrot.outputs import Outputs
@@ -60,7 +60,7 @@ def train(
         if not (workdir and Workdir(workdir).config.exists()):
             raise InputError("Name a config with --config, or a run to resume with --workdir.")
         folder = Workdir(workdir)
-        settings = folder.read_config()
+        settings = folder.open_config(trust_code, training=True)
         apply_overrides(settings, overrides)
         data, chosen = data or folder.data(), set(flatten(settings))
     else:
@@ -117,7 +117,7 @@ def evaluate(
     from jaxrot.config.labels import label_options
 
     _check_list(overrides, "overrides", str, '["predict.views=flips"]')
-    folder, config = Workdir(workdir), read_config(workdir, overrides)
+    folder, config = Workdir(workdir), read_config(workdir, overrides, trust_code)
     root, split = _data_folder(data or folder.data(), config), split or config.data.eval_split
     out = Path(out or workdir).expanduser()
     if not root.exists():
@@ -130,7 +130,7 @@ def evaluate(
     with _interruptible():
         from jaxrot.reports.evaluate_split import evaluate_split
 
-        detector, origin = load_for("evaluate", folder.path, step, overrides)
+        detector, origin = load_for("evaluate", folder.path, step, overrides, trust_code)
         outputs = Outputs(out, origin)
         return evaluate_split(
             detector, dataset, split, out=outputs, trained_on=folder.trained_on(), log=folder.read_log()

@@ -4,18 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from benchmarks.gpu.settings import Settings
 from benchmarks.speed import networks, workloads
 from benchmarks.speed.timing import Result, median_seconds
-from jaxrot import geometry
 from jaxrot.models.detection_model import IMAGENET_MEAN, IMAGENET_STD, DetectionModel
-from jaxrot.ops.levels import flatten_levels
-from jaxrot.ops.selection import select_detections
-from jaxrot.ops.structures import KEYS_PER_IMAGE
+from jaxrot.ops.selection import detect
+from jaxrot.ops.structures import KEYS_PER_IMAGE, Candidates, Detections
 from jaxrot.training.experiment import build_train_step
 
 
@@ -43,19 +40,15 @@ def stages(settings: Settings) -> Result:
 
     maps = forward("backbone", _backbone, batch.images)
     levels = forward("pyramid", _pyramid, maps)
-    rois, votes = forward("proposals, with their NMS", _propose, levels, batch.extents), []
-    for index in range(config.model.roi.stages):
-        method = functools.partial(_stage, index=index)
-        rois, logits, boxes = forward(f"RoI stage {index + 1}", method, levels, rois, batch.extents)
-        votes.append(logits)
-    forward("the last NMS", _select, boxes, jnp.stack(votes))
+    candidates = forward("head", _candidates, levels, batch.extents)
+    forward("the last NMS", _select, candidates)
 
     key = jax.random.key(0)
     keys = jax.random.split(key, (settings.batch, KEYS_PER_IMAGE))
     images, extents, targets = timed("Train: augmentation", step.augmentation, key, batch)
     both_ways("backbone", "backbone", functools.partial(_backbone, train=True), images)
     both_ways("pyramid", "pyramid", _pyramid, maps)
-    both_ways("RPN, RoI stages and losses", "head", _losses, levels, extents, targets, keys)
+    both_ways("head and losses", "head", _losses, levels, extents, targets, keys)
 
     moments = jax.device_put(step.initial_state(variables)["optimizer"])
     like_params = moments["momentum"]  # the trained arrays' shapes; their values do not change the time
@@ -71,19 +64,12 @@ def _pyramid(model: DetectionModel, maps: list[jax.Array]) -> list[jax.Array]:
     return model.pyramid(maps)
 
 
-def _propose(model: DetectionModel, levels: list[jax.Array], extents: jax.Array) -> jax.Array:
-    return geometry.rect_to_box(model.head.rpn.propose(levels, extents).rects)
+def _candidates(model: DetectionModel, levels: list[jax.Array], extents: jax.Array) -> Candidates:
+    return model.head.candidates(levels, extents)
 
 
-def _stage(model: DetectionModel, levels: list[jax.Array], rois: jax.Array, extents: jax.Array, index: int) -> tuple:
-    stage = model.head.stages[index]
-    logits, deltas = stage(*flatten_levels(levels, model.pyramid.strides), rois)
-    return stage.refine(rois, logits, deltas, extents), logits, stage.decode(rois, deltas, extents)
-
-
-def _select(model: DetectionModel, boxes: jax.Array, votes: jax.Array) -> Any:
-    scores = nn.softmax(votes.mean(axis=0))[..., :-1]
-    return jax.vmap(select_detections, (0, 0, None))(boxes, scores, model.head.selection)
+def _select(model: DetectionModel, candidates: Candidates) -> Detections:
+    return jax.vmap(detect, (0, None))(candidates, model.selection)
 
 
 def _losses(model: DetectionModel, levels: list[jax.Array], *rest: Any) -> dict[str, jax.Array]:

@@ -21,8 +21,8 @@ from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.names import TorchLayout
 from jaxrot.models.build import Variables, build_model, trainable_mask
 from jaxrot.models.detection_model import DetectionModel
-from jaxrot.models.heads.cascade.rpn import RPN, Proposals
-from jaxrot.models.heads.retinanet import RetinaNetHead
+from jaxrot.models.heads.retinanet.head import RetinaNetHead
+from jaxrot.models.heads.two_stage.rpn import RPN, Proposals
 from jaxrot.ops import sampling
 from jaxrot.ops.assignment import Assignment
 from jaxrot.ops.levels import flatten_levels
@@ -69,7 +69,7 @@ def compare_outputs(
             cells, layout = flatten_levels([level[:1] for level in levels], head.rpn.strides)
             boxes = geometry.rect_to_box(boxes) if i == 0 else boxes
             stages[f"stage_logits{i}"], stages[f"stage_deltas{i}"] = head.stages[i](cells, layout, boxes[None])
-        return maps, stages, head.detect(levels, jnp.asarray(tiles.extents))
+        return maps, stages, model.detect_in(levels, jnp.asarray(tiles.extents))
 
     rois = [recorded[name] for name in ("rois0", "rois1") if name in recorded]
     run = jax.jit(lambda *arguments: build_model(config).apply(*arguments, method=compute))
@@ -150,7 +150,7 @@ def trainer(config: ConfigDict, variables: Variables, tiles: Tiles, recorded: Ar
             return mock.patch.object(owner, method, choose)
 
         def proposals(own: Proposals) -> Proposals:
-            return own._replace(rects=rects, valid=jnp.any(rects, axis=-1))
+            return own._replace(boxes=geometry.rect_to_box(rects), valid=jnp.any(rects, axis=-1))
 
         def labels(own: tuple[Assignment, jax.Array]) -> tuple[Assignment, jax.Array]:
             return Assignment(np.maximum(owners - 1, 0), own[0].iou, owners > 0, owners == 0), own[1]

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.parity.measure import relative_error
-from jaxrot.checkpoints.weights.backbone import load_backbone_weights, resolve_backbone
+from jaxrot.checkpoints.weights.backbone import load_backbone_weights, prepare_backbone, resolve_backbone
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.models.detection_model import IMAGENET_MEAN, IMAGENET_STD
@@ -35,6 +35,7 @@ np.savez(out, *[level.permute(0, 2, 3, 1).numpy() for level in features])
 def our_features(name: str, images: np.ndarray) -> list[np.ndarray]:
     config, _ = load_config("retinanet:cpu", [f"model.backbone.weights=hf://timm/{name}", "data.classes=any"])
     config.model.dtype = "float32"
+    config = prepare_backbone(config)
     resolve_backbone(config)
     model = build_model(config)
     variables = load_backbone_weights(config, variable_shapes(model))

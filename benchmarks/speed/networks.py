@@ -11,13 +11,14 @@ from benchmarks.speed.flops import count_flops
 from data_pipeline.batch import Batch
 from data_pipeline.boxes import box_corners
 from data_pipeline.labels.dota import DOTA_CLASSES
-from jaxrot.checkpoints.weights.backbone import resolve_backbone
+from jaxrot.checkpoints.weights.backbone import prepare_backbone, resolve_backbone
 from jaxrot.config.loading import load_config
+from jaxrot.config.part_types import DataStats
+from jaxrot.config.parts import HEAD, head_config
 from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
 from jaxrot.inference.network import Network, detection_program, fetch
 from jaxrot.inference.predictions import Predictions
 from jaxrot.models.build import Variables, build_model
-from jaxrot.ops.anchors import cluster_ratios
 from jaxrot.training.experiment import build_train_step, initial_variables
 from jaxrot.training.step import Clock
 
@@ -27,19 +28,16 @@ _DERIVED_TILE, _DERIVED_CROP = (224, 352), 160  # of the `:cpu` recipes that siz
 def resolved_without_data(config: ConfigDict) -> ConfigDict:
     """`config`, with typical values for what it leaves to the data. It is frozen as its weights would have it."""
     model, data = config.model, config.data
+    if model.backbone.get("follow_weights"):
+        model.backbone.update(prepare_backbone(config).model.backbone.to_dict())
     resolve_backbone(config)
     model.backbone.weights = "none"
-    model.rpn.ratios = model.rpn.ratios or _clustered_ratios(model.rpn.clusters)
-    model.retinanet.ratios = model.retinanet.ratios or _clustered_ratios(model.retinanet.clusters)
+    no_sides = np.zeros((0, 2))  # Only the number of anchors costs time.
+    HEAD.write(config, head_config(config).resolve(DataStats(no_sides, no_sides, np.zeros(0), np.zeros(0, int))))
     data.classes = data.classes or DOTA_CLASSES.get(data.name, ("ship",))
     data.tile = data.tile or _DERIVED_TILE
     config.augment.crop = _DERIVED_CROP if config.augment.crop < 0 else config.augment.crop
     return config
-
-
-def _clustered_ratios(clusters: int) -> tuple[float, ...]:
-    """In place of K-means on a dataset: only their number costs time."""
-    return cluster_ratios(np.zeros((0, 2)), clusters)
 
 
 def narrow(config: ConfigDict) -> None:

@@ -33,7 +33,7 @@ def _submit(config: ConfigDict) -> None:
 def _cpu(config: ConfigDict) -> None:
     """The same architecture, narrow and from scratch, with the input's scale taken from the data."""
     _from_scratch(config)
-    config.model.backbone.update(width=32, follow_weights=True)
+    _small_resnet(config, width=32, follow_weights=True)
     config.model.pyramid.channels = 64
     config.data.update(gap=96, oversample=0.2)
     config.augment.update(rotate=0.5, zoom=0.3, shift=0.1, colour=0.2)
@@ -61,7 +61,7 @@ def _few_large_objects(config: ConfigDict) -> None:
 def _demo(config: ConfigDict) -> None:
     """The same architecture, narrower still, on generated scenes."""
     _from_scratch(config)
-    config.model.backbone.width = 16
+    _small_resnet(config, width=16)
     config.model.pyramid.channels = 32
     config.data.update(name="demo", generated_scenes=150, protocol="", oversample=0.0)
     config.data.update(fit=False, tile=(128, 128), gap=48, scales=(1.0,))
@@ -70,9 +70,14 @@ def _demo(config: ConfigDict) -> None:
     config.train.steps = 1000
 
 
+def _small_resnet(config: ConfigDict, **settings: int) -> None:
+    """A ResNet-18 from scratch. Any other backbone is left to its own config."""
+    if config.model.backbone.kind == "resnet":
+        config.model.backbone.update(depth=18, weights="none", **settings)
+
+
 def _from_scratch(config: ConfigDict) -> None:
-    """What a few minutes of training without pretrained weights need: a ResNet-18, and AdamW."""
-    config.model.backbone.update(depth=18, weights="none")
+    """What a few minutes of training without pretrained weights need: AdamW."""
     config.augment.update(flips=(0.25, 0.25, 0.25), min_side=2.0)
     config.train.update(optimizer="adamw", schedule="cosine", weight_decay=0.05, clip_norm=10.0)
     config.train.update(batch_size=4, base_batch_size=4, base_learning_rate=2e-3, bias_gradient_factor=1.0)

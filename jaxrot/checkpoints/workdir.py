@@ -12,9 +12,9 @@ import filelock
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.config.loading import config_from_dict
-
-FORMAT_VERSION = 1
+from jaxrot.config import user_code
+from jaxrot.config.parts import LOSS, ROLES
+from jaxrot.config.stored import FORMAT_VERSION, config_from_dict, config_to_dict
 
 
 class Workdir:
@@ -23,6 +23,7 @@ class Workdir:
     def __init__(self, path: "str | os.PathLike[str]") -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
+        self.code = self.path / "code"
         self.scenes = self.path / "trained_on.json"
         self.run = self.path / "run.json"
         self.checkpoints = self.path / "checkpoints"
@@ -41,10 +42,33 @@ class Workdir:
         """Those of a work directory's files and folders that are there, whoever wrote them."""
         files = (self.config, self.scenes, self.run, self.log, self.validation, self.metrics, self.report, self.weights)
         saved = [path for path in self.checkpoints.glob("*") if not path.name.startswith(".")]
-        return [path for path in files if os.path.lexists(path)] + saved
+        return [path for path in (*files, *self.code_folders()) if os.path.lexists(path)] + saved
+
+    def code_folders(self) -> list[Path]:
+        """Where the files of a user's head, backbone and loss are kept."""
+        return [self.code / role.name for role in ROLES]
 
     def read_config(self) -> ConfigDict:
-        """The resolved config that the weights were trained with."""
+        """The resolved config that the weights were trained with. A user's parts in it refuse to load."""
+        return self._read_config({})
+
+    def open_config(self, trust_code: bool, training: bool = False) -> ConfigDict:
+        """The config to build from, which runs the copies of a user's parts. Only `training` runs a loss."""
+        config = self.read_config()
+        roles = [role for role in ROLES if user_code.is_reference(config[role.key]) and (training or role is not LOSS)]
+        trusted = {}
+        for role in roles:
+            name, copy = config[role.key].removeprefix(user_code.UNTRUSTED), self.code.absolute() / role.name
+            trusted[role.key] = str(copy / user_code.portable(name)) if copy.is_dir() else name
+        if trusted and not trust_code:
+            parts = "".join(f"  {key} is {reference}\n" for key, reference in trusted.items())
+            raise InputError(
+                f"{self.path} needs code that does not ship with jaxrot:\n{parts}Running it can do whatever you can. "
+                "Read it, and if you trust it, add --trust-code (trust_code=True in Python)."
+            )
+        return self._read_config(trusted) if trusted else config
+
+    def _read_config(self, trusted: dict[str, str]) -> ConfigDict:
         if not self.config.is_file():
             raise InputError(
                 f"{self.path} is not a work directory: it has no config.json. "
@@ -60,13 +84,17 @@ class Workdir:
                 "Upgrade jaxrot."
             )
         try:
-            return config_from_dict(saved)
+            return config_from_dict(saved, version, trusted)
         except InputError as error:
             raise InputError(f"{self.config}: {error}") from error
 
     def write_config(self, config: ConfigDict) -> None:
-        """Creates the folder if need be."""
-        saved = {"format_version": FORMAT_VERSION, **config.to_dict()}
+        """Writes it, with a copy of the user's code that it has run. Creates the folder if need be."""
+        for role, folder in zip(ROLES, self.code_folders(), strict=True):
+            if user_code.is_reference(name := config[role.key]) and not name.startswith(user_code.UNTRUSTED):
+                for file, content in user_code.load(name, role.key).files.items():
+                    replace_bytes(folder / file, content)
+        saved = {"format_version": FORMAT_VERSION, **config_to_dict(config)}
         replace_text(self.config, json.dumps(saved, indent=2, ensure_ascii=False) + "\n")
 
     def trained_on(self) -> set[str]:

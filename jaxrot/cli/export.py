@@ -16,4 +16,4 @@ def run(args: argparse.Namespace) -> None:
     from jaxrot.outputs.places import check_out
 
     check_out(args.out)
-    export(args.workdir, args.out, args.step, args.overrides)
+    export(args.workdir, args.out, args.step, args.overrides, args.trust_code)

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     from jaxrot.outputs import Outputs
     from jaxrot.outputs.places import check_out
 
-    read_config(args.workdir, args.overrides)
+    read_config(args.workdir, args.overrides, args.trust_code)
     check_out(args.out)
     inputs = find_images(args.inputs, args.out)
     options.connect_hosts(args)
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     from jaxrot.inference.files import predict_files
     from jaxrot.inference.hosts import leave
 
-    detector, origin = load_for("predict", args.workdir, args.step, args.overrides)
+    detector, origin = load_for("predict", args.workdir, args.step, args.overrides, args.trust_code)
     outputs = Outputs(args.out, origin)
     picture_score = READABLE_SCORE if args.picture_score is None else args.picture_score
     try:

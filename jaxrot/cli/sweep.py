@@ -44,6 +44,7 @@ def train_and_evaluate(config: Any, data: Path, path: Path, chosen: Collection[s
 
 def run(args: argparse.Namespace) -> None:
     from jaxrot.config.loading import find_file, split_variant
+    from jaxrot.config.user_code import beside
     from jaxrot.outputs import Origin, Outputs
     from jaxrot.sweep.plan import load_sweep, plan_runs
     from jaxrot.sweep.records import read_record
@@ -52,7 +53,9 @@ def run(args: argparse.Namespace) -> None:
     if args.target_ap50 is not None:
         sweep = replace(sweep, target_ap50=args.target_ap50)
     root = args.workdir or Path("runs", name)
-    runs = plan_runs(sweep, root, args.overrides)
+    file = find_file(split_variant(args.config)[0], "ablations", "sweep")
+    with beside(file.parent):  # where the parts that its rows name are
+        runs = plan_runs(sweep, root, args.overrides)
     if args.list:
         for each in runs:
             state = "finished" if read_record(each)["finished"] else "begun" if each.workdir.steps() else "waiting"
@@ -64,7 +67,6 @@ def run(args: argparse.Namespace) -> None:
     from jaxrot.sweep.report import SWEEP_FILES, write_report
     from jaxrot.sweep.runner import train_runs
 
-    file = find_file(split_variant(args.config)[0], "ablations", "sweep")
     outputs = Outputs(root, Origin("sweep", file, (f"{file.stem}: {sweep.title}",)))
     outputs.check(SWEEP_FILES, "--workdir")
     diverged = []

@@ -3,13 +3,15 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from jaxrot.config.parts import LossSection
+
 
 def defaults() -> ConfigDict:
-    """The box loss of either detector. The options of the loss called NAME are under `loss.NAME`."""
-    c = ConfigDict()
+    """The box loss of any head. The options of the loss called NAME are under `loss.NAME`."""
+    c = LossSection()
     # smooth_l1, l1, eas, constraint, rsdet, iou_smooth_l1, kfiou, gwd, kld, iou, giou, diou, ciou,
-    # or a function of your own as FILE.py:FUNCTION or MODULE:FUNCTION
-    c.name = "smooth_l1"
+    # or a function or a dataclass of your own, as FILE.py:NAME or MODULE:NAME
+    c.with_part("smooth_l1")
     c.weight = 1.0
     c.beta = 1.0  # where smooth L1 turns linear, in every loss that is built on it
     c.coder = "edge_swap"  # or "le90" or "opencv"; constraint and rsdet take the one that they need

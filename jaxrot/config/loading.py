@@ -1,10 +1,8 @@
-"""Reading a config file, overriding its keys, and reading a saved config back."""
+"""Reading a config file, and overriding its keys."""
 
 import ast
 import difflib
-import runpy
-import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,10 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot import configs
-from jaxrot.config.checks import check_config, flatten
-from jaxrot.config.schema import default_config
+from jaxrot.config import user_code
+from jaxrot.config.checks import check_config
+from jaxrot.config.parts import ROLES
+from jaxrot.config.settings import as_tuples, flatten
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", tuple: "a tuple, such as '(0.5, 1.0)'"}
@@ -22,13 +22,18 @@ _EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", tu
 def load_config(spec: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:
     """The config that `FILE.py[:VARIANT]` or a shipped config's `NAME[:VARIANT]` gives, and its run's name.
 
-    `overrides` are `KEY=VALUE` texts, such as `train.steps=100`.
+    `overrides` are `KEY=VALUE` texts, such as `train.steps=100`. A part that one of them names is looked for beside
+    the calling config, in the working directory, and then beside this config.
     """
     file, variant = split_variant(spec)
     path = find_file(file)
-    advice = "A config file defines get_config(variant=''), and sets only the keys listed in docs/configs.md."
+    advice = (
+        "A config file defines get_config(variant=''). It sets only the keys listed in docs/configs.md, "
+        "and those of a part that it has named before."
+    )
     config = call_in_file(path, "get_config", *([variant] if variant else []), advice=advice)
-    apply_overrides(config, overrides)
+    with user_code.beside(path.parent, *reversed(user_code.search_path())):
+        apply_overrides(config, overrides)
     return config, f"{path.stem}-{variant}" if variant else path.stem
 
 
@@ -43,7 +48,7 @@ def find_file(file: str, folder: str = "", kind: str = "config") -> Path:
     shipped = Path(configs.__path__[0], folder)
     path = Path(file)
     choices = [path, shipped / f"{path.stem}.py"] if path.parent in (Path(), Path("configs", folder)) else [path]
-    for choice in choices:
+    for choice in [*(near / path for near in user_code.search_path()[:-1] if near != shipped), *choices]:
         if choice.is_file():
             return choice
     names = ", ".join(sorted(found.stem for found in shipped.glob("[!_]*.py")))
@@ -52,43 +57,22 @@ def find_file(file: str, folder: str = "", kind: str = "config") -> Path:
 
 def call_in_file(path: Path, function: str, *arguments: str, advice: str) -> Any:
     """Calls a function in a user's file. A mistake there becomes an InputError with its line, and `advice`."""
-    try:
-        return runpy.run_path(str(path))[function](*arguments)
-    except InputError:
-        raise
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        where = f"{path}:{lines[-1]}" if lines else path
-        raise InputError(f"{where}: {type(error).__name__}: {error}\n{advice}") from error
+    with user_code.running(path, advice):
+        return vars(user_code.run_file(path))[function](*arguments)
 
 
 def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> None:
-    """Sets each `KEY=VALUE` in place, then checks the whole config."""
-    for override in overrides:
+    """Sets each `KEY=VALUE` in place, then checks the whole config. Parts are named first, as they bring keys."""
+    naming = tuple(f"{role.key}=" for role in ROLES)
+    for override in sorted(overrides, key=lambda override: not override.startswith(naming)):
         key, _, text = override.partition("=")
-        section, field = _locate(config, key, f"--config.{key}")
+        section, field = locate_key(config, flatten(config), key, f"--config.{key}")
         section[field] = _parse(text, section.get_type(field), f"--config.{override}")
     check_config(config)
 
 
-def config_from_dict(saved: Mapping[str, Any]) -> ConfigDict:
-    """The config that `ConfigDict.to_dict` wrote, perhaps by way of JSON. Keys that it lacks keep their defaults."""
-    config = default_config()
-    for key, value in flatten(saved).items():
-        section, field = _locate(config, key, f"the saved config's {key}")
-        try:
-            section[field] = _frozen(value)
-        except TypeError as error:
-            raise InputError(f"the saved config's {key}: {error}. Restore its earlier value.") from error
-    head = config.model.retinanet
-    if "model.retinanet.field_norm" not in flatten(saved) and head.steerable and head.norm_groups:
-        head.field_norm = False  # Format version 1 has a scale for each channel.
-    return config
-
-
-def _locate(config: ConfigDict, key: str, source: str) -> tuple[ConfigDict, str]:
-    """The section that holds a dotted key, and the key's last part."""
-    keys = list(flatten(config))
+def locate_key(config: ConfigDict, keys: Collection[str], key: str, source: str) -> tuple[ConfigDict, str]:
+    """The section that holds a dotted key, which must be among `keys`, and the key's last part."""
     if key not in keys:
         close = [known for known in keys if known.endswith(f".{key}")] or difflib.get_close_matches(key, keys)
         advice = f"Did you mean {' or '.join(close)}?" if close else "docs/configs.md lists the keys."
@@ -114,11 +98,7 @@ def _parse(text: str, kind: type, source: str) -> Any:
 def _parse_tuple(text: str) -> tuple[Any, ...]:
     """A Python tuple or list, one value, or bare words with commas between them."""
     try:
-        value = _frozen(ast.literal_eval(text))
+        value = as_tuples(ast.literal_eval(text))
     except (SyntaxError, ValueError):
         return tuple(word.strip() for word in text.strip("()[]").split(",") if word.strip())
     return value if isinstance(value, tuple) else (value,)
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

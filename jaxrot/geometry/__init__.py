@@ -17,12 +17,13 @@ from jaxrot.geometry.boxes import (
     to_opencv,
     wrap_angle,
 )
-from jaxrot.geometry.coders import BoxCoder, RectCoder
+from jaxrot.geometry.coders import BoxCoder, Coder, RectCoder
 from jaxrot.geometry.overlap import iou, pairwise_iou, rect_iou
 from jaxrot.geometry.suppression import nms, rect_nms
 
 __all__ = [
     "BoxCoder",
+    "Coder",
     "RectCoder",
     "box_to_quad",
     "enclosing_rect",

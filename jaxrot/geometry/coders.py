@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,18 @@ from jaxrot.geometry.boxes import (
 )
 
 MAX_LOG_RATIO = -math.log(0.016)  # a decoded side is within 62.5 times its prior's
+
+
+class Coder(Protocol):
+    """What RoI stages and box losses ask of a coder. `BoxCoder` describes each method. Every array is [..., 5]."""
+
+    @property
+    def units(self) -> tuple[float, ...]: ...
+    def align(self, priors: Values) -> jax.Array: ...
+    def match(self, priors: Values, boxes: Values) -> jax.Array: ...
+    def encode(self, priors: Values, boxes: Values) -> jax.Array: ...
+    def move(self, priors: Values, deltas: Values) -> jax.Array: ...
+    def decode(self, priors: Values, deltas: Values) -> jax.Array: ...
 
 
 @dataclasses.dataclass(frozen=True)

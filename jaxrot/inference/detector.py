@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from data_pipeline.boxes import box_corners
 from data_pipeline.errors import InputError
 from data_pipeline.read_ahead import read_ahead
+from jaxrot.config.parts import head_config
 from jaxrot.config.tiles import radiometry
 from jaxrot.inference.image_predictions import ImagePredictions
 from jaxrot.inference.merge import Merger
@@ -41,7 +42,7 @@ class Detector:
         self.config = config
         self.step = step
         self.classes: tuple[str, ...] = tuple(config.data.classes)
-        self.horizontal: bool = config.model.kind == "retinanet" and config.model.retinanet.task == "horizontal"
+        self.horizontal: bool = head_config(config).horizontal
         by_class = dict(config.predict.merge_nms_by_class)
         thresholds = [by_class.get(name, config.predict.merge_nms) for name in self.classes]
         self._merge = Merger(thresholds, config.predict.merge == "seams", self.horizontal)

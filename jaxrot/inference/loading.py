@@ -13,6 +13,8 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import apply_overrides
+from jaxrot.config.parts import BACKBONE, HEAD
+from jaxrot.config.settings import walk
 from jaxrot.outputs import Origin
 
 if TYPE_CHECKING:
@@ -20,12 +22,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# With the `predict` section, the keys on which the weights do not depend.
+# With the `predict` section and what the parts mark as adjustable, the keys on which the weights do not depend.
 ADJUSTABLE = (
     "model.dtype",
-    "model.rpn.proposals",
-    "model.rpn.candidates",
-    "model.retinanet.candidates",
     "data.tile",
     "data.gap",
     "data.scales",
@@ -40,7 +39,12 @@ ADJUSTABLE = (
 
 
 def load(
-    workdir: str | os.PathLike, step: int | str | None = None, overrides: Sequence[str] = (), **options: Any
+    workdir: str | os.PathLike,
+    step: int | str | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    trust_code: bool = False,
+    **options: Any,
 ) -> Detector:
     """The detector in a work directory or an export.
 
@@ -48,23 +52,28 @@ def load(
         workdir: what `train`, `convert` or `export` wrote.
         step: a checkpoint's step, or "best"; by default the latest.
         overrides: "KEY=VALUE" for config keys that the weights do not depend on.
+        trust_code: run the head or backbone of its own that the folder holds. Without it, such a folder is refused.
         options: keys of the config's `predict` section, such as `score_threshold=0.3` or `views="flips"`.
     """
     overrides = [*overrides, *(f"predict.{key}={value}" for key, value in options.items())]
-    return _open(Workdir(workdir), step, overrides)[0]
+    return _open(Workdir(workdir), step, overrides, trust_code)[0]
 
 
-def load_for(command: str, workdir: Path, step: int | str | None, overrides: Sequence[str]) -> tuple[Detector, Origin]:
+def load_for(
+    command: str, workdir: Path, step: int | str | None, overrides: Sequence[str], trust_code: bool = False
+) -> tuple[Detector, Origin]:
     """`load`, with the origin of the files that a command writes with this detector."""
-    detector, variables = _open(Workdir(workdir), step, overrides)
+    detector, variables = _open(Workdir(workdir), step, overrides, trust_code)
 
     from jaxrot.checkpoints.exports import model_ids
 
     return detector, Origin(command, workdir, model_ids(Workdir(workdir), variables))
 
 
-def _open(workdir: Workdir, step: int | str | None, overrides: Sequence[str]) -> tuple[Detector, dict]:
-    config = read_config(workdir, overrides)
+def _open(
+    workdir: Workdir, step: int | str | None, overrides: Sequence[str], trust_code: bool
+) -> tuple[Detector, dict]:
+    config = read_config(workdir, overrides, trust_code)
 
     from jaxrot.checkpoints.saved_steps import restore_variables
     from jaxrot.devices.compilation_cache import enable_compilation_cache
@@ -75,20 +84,25 @@ def _open(workdir: Workdir, step: int | str | None, overrides: Sequence[str]) ->
     return Detector(config, variables, step=restored_step), variables
 
 
-def read_config(workdir: str | os.PathLike, overrides: Sequence[str] = ()) -> ConfigDict:
-    """A work directory's config with the overrides that a trained model can take. This does not import JAX."""
-    config = Workdir(workdir).read_config()
+def read_config(workdir: str | os.PathLike, overrides: Sequence[str] = (), trust_code: bool = False) -> ConfigDict:
+    """A work directory's config with the overrides that a trained model can take. Shipped parts import no JAX here."""
+    config, adjustable = Workdir(workdir).open_config(trust_code), list(ADJUSTABLE)
+    for role in (HEAD, BACKBONE):
+        part = role.read(config)
+        adjustable += [key for key, _, uses in walk(part, role.prefix(part)) if uses.get("adjustable")]
     for key in (override.partition("=")[0] for override in overrides):
-        if not key.startswith("predict.") and key not in ADJUSTABLE:
-            raise InputError(f"{key} cannot be set for a trained model. These can: predict.*, {', '.join(ADJUSTABLE)}.")
+        if not key.startswith("predict.") and key not in adjustable:
+            raise InputError(f"{key} cannot be set for a trained model. These can: predict.*, {', '.join(adjustable)}.")
     apply_overrides(config, overrides)
     return config
 
 
-def export(workdir: Path, out: Path, step: int | str | None = None, overrides: Sequence[str] = ()) -> None:
+def export(
+    workdir: Path, out: Path, step: int | str | None = None, overrides: Sequence[str] = (), trust_code: bool = False
+) -> None:
     """Writes what prediction needs, and the record of the training scenes, into `out`."""
     source, target = Workdir(workdir), Workdir(out)
-    config = read_config(workdir, overrides)
+    config = read_config(workdir, overrides, trust_code)
     if target.checkpoints.exists() or target.log.exists():
         raise InputError(f"{out} holds a run, which an export would replace. Give another --out.")
 
@@ -96,7 +110,8 @@ def export(workdir: Path, out: Path, step: int | str | None = None, overrides: S
     from jaxrot.checkpoints.saved_steps import restore_variables
 
     variables, restored_step = restore_variables(source, step)
-    present = [path for path in (target.weights, target.config, target.scenes) if os.path.lexists(path)]
+    written = (target.weights, target.config, target.scenes, *target.code_folders())
+    present = [path for path in written if os.path.lexists(path)]
     if present and not _is_export_of(target, source):
         raise InputError(
             f"{present[0]} is not from an export of this model, and would be replaced. "

@@ -11,13 +11,16 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot import geometry
+from jaxrot.config import user_code
 from jaxrot.config.box_loss import defaults
-from jaxrot.geometry import BoxCoder
+from jaxrot.config.parts import LOSS
+from jaxrot.config.settings import from_section
+from jaxrot.geometry import BoxCoder, Coder
 from jaxrot.geometry.arrays import Values, as_floats
 from jaxrot.losses.choices import check_choice
 from jaxrot.losses.constraint import FORMS
 from jaxrot.losses.gates import Gates
-from jaxrot.losses.named import LOSSES, import_loss
+from jaxrot.losses.named import LOSSES
 from jaxrot.losses.pairs import BoxPairs, Parts
 
 _UNIT_BOX = (0.0, 0.0, 1.0, 1.0, 0.0)
@@ -47,7 +50,7 @@ class BoxLoss:
         jax.eval_shape(lambda: self(self.coder(BoxCoder()), box, box, box, jnp.ones(2, bool), 0.0))
 
     def __call__(
-        self, coder: BoxCoder, priors: Values, deltas: Values, boxes: Values, positive: Values, progress: Values
+        self, coder: Coder, priors: Values, deltas: Values, boxes: Values, positive: Values, progress: Values
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The weighted loss [...] of `deltas` from `priors` against `boxes`, all [..., 5], and diagnostics [...].
 
@@ -63,7 +66,7 @@ class BoxLoss:
         pred, target = coder.move(priors, deltas), coder.match(priors, boxes)
         pairs = BoxPairs(pred, target, deltas, coder.encode(priors, boxes), coder.align(priors), coder, progress)
         loss, flags = self.gates(self._evaluate(pairs), pred, target, progress)
-        if not coder.edge_swap:
+        if self.convention != "edge_swap":
             flags["quarter_turn_errors"] = _lies_across(pred, target)
         diagnostics = {name: (flag & positive).astype(loss.dtype) for name, flag in flags.items()}
         return jnp.where(positive, self.weight * loss, 0), diagnostics
@@ -71,8 +74,11 @@ class BoxLoss:
     def _evaluate(self, pairs: BoxPairs) -> jax.Array | Parts:
         if self.name in LOSSES:
             return LOSSES[self.name](pairs, self.beta, **dict(self.options))
-        # Imported only here, so that predicting needs no copy of the user's function and never runs it.
-        loss = import_loss(self.name)(pairs)
+        # Loaded only here, so that predicting needs no copy of the user's loss and never runs it.
+        named = user_code.load(self.name, LOSS.key).value
+        if isinstance(named, type):
+            named = from_section(LOSS.defaults(self.name), ConfigDict(dict(self.options)))
+        loss = named(pairs)
         shape = getattr(loss.total if isinstance(loss, Parts) else loss, "shape", None)
         if shape != pairs.pred.shape[:-1]:
             raise InputError(
@@ -85,21 +91,21 @@ class BoxLoss:
 def build_box_loss(**settings: Any) -> BoxLoss:
     """The loss that the fields of `config.loss` describe. Those left out take their defaults."""
     c = defaults().lock()
+    name, own = settings.pop("name", c.name), settings.pop(LOSS.base.section, {})
     c.update(ConfigDict(settings).to_dict())
-    source, _, function = c.name.rpartition(":")
-    if not (source and function):
-        check_choice("loss.name", c.name, (*LOSSES, "FILE.py:FUNCTION", "MODULE:FUNCTION"))
+    if not user_code.is_reference(name):
+        check_choice("loss.name", name, (*LOSSES, "FILE.py:NAME", "MODULE:NAME"))
     check_choice("loss.coder", c.coder, ("edge_swap", "le90", "opencv"))
     for key in ("weight", "beta", "eas.gamma", "constraint.delta"):
         if not 0 <= c[key] < math.inf:
             raise InputError(f"loss.{key} is {c[key]}. Set it to 0 or more.")
 
-    form = {"constraint": c.constraint.form, "rsdet": "coupled"}.get(c.name, "unmodulated")
-    if c.name == "constraint" and c.gates.schedule == "auto":
+    form = {"constraint": c.constraint.form, "rsdet": "coupled"}.get(name, "unmodulated")
+    if name == "constraint" and c.gates.schedule == "auto":
         c.gates.schedule = "G4"
-    options = tuple(dict(c).get(c.name, {}).items())
-    loss = BoxLoss(c.name, c.weight, c.beta, options, FORMS.get(form) or c.coder, Gates.from_options(**c.gates))
-    if c.name in LOSSES:
+    options = tuple(dict(c).get(name, own).items())
+    loss = BoxLoss(name, c.weight, c.beta, options, FORMS.get(form) or c.coder, Gates.from_options(**c.gates))
+    if name in LOSSES:
         loss.check()
     return loss
 

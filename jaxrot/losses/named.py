@@ -1,16 +1,12 @@
 """The losses that `loss.name` can name. Each takes `BoxPairs`, then `beta` and its own options where it has any."""
 
 import functools
-import importlib
-import runpy
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 from jax import lax
 
-from data_pipeline.errors import InputError
 from jaxrot.losses.constraint import Errors, modulate
 from jaxrot.losses.eas import eas_loss
 from jaxrot.losses.gaussian import gaussian_skew_iou, gwd_loss, kld_loss
@@ -72,22 +68,3 @@ LOSSES: dict[str, Loss] = {
     "diou": _on_boxes(diou_loss),
     "ciou": _on_boxes(ciou_loss),
 }
-
-
-def import_loss(name: str) -> Loss:
-    """The user's function at FILE.py:FUNCTION or MODULE:FUNCTION."""
-    source, _, attribute = name.rpartition(":")
-    if source.endswith(".py"):
-        if not Path(source).is_file():
-            raise InputError(
-                f"loss.name is {name!r}, but there is no file {Path(source).absolute()}. Correct the path."
-            )
-        members = runpy.run_path(source)
-    else:
-        try:
-            members = vars(importlib.import_module(source))
-        except ModuleNotFoundError as error:
-            raise InputError(f"loss.name is {name!r}: {error}. Install it, or write FILE.py:{attribute}.") from error
-    if not callable(members.get(attribute)):
-        raise InputError(f"loss.name is {name!r}, but {source} has no function {attribute!r}. Correct the name.")
-    return members[attribute]

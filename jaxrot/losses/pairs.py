@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxrot.geometry import BoxCoder
+from jaxrot.geometry import Coder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +20,7 @@ class BoxPairs:
     deltas: jax.Array  # the network's output
     target_deltas: jax.Array
     priors: jax.Array  # the anchors or RoIs
-    coder: BoxCoder
+    coder: Coder
     progress: jax.Array | float  # the share of training that is done
 
     @property

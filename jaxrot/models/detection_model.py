@@ -1,12 +1,13 @@
-"""A whole network: backbone, pyramid and head."""
+"""A whole network: backbone, pyramid, head and NMS."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrot.models.backbones.resnet import ResNet
+from jaxrot.models.interfaces import Backbone, Head
 from jaxrot.models.necks.pyramid import Pyramid
+from jaxrot.ops.selection import Selection, detect
 from jaxrot.ops.structures import Detections, Means, Targets
 
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
@@ -14,24 +15,26 @@ IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
 
 
 class DetectionModel(nn.Module):
-    """Images are RGB [B, H, W, 3] on 0 to 255, with H and W multiples of 32.
+    """Images are RGB [B, H, W, 3] on 0 to 255, with H and W multiples of the backbone's `spec.multiple`.
 
     `extents` [B, 2] holds the height and width of each image's content; the rest is padding.
     """
 
-    backbone: ResNet
+    backbone: Backbone
     pyramid: Pyramid
-    head: nn.Module  # a Cascade or a RetinaNetHead
+    head: Head
+    selection: Selection
 
     @property
     def normalises_over_batch(self) -> bool:
-        """Whether a training pass takes statistics over all images, and so over all devices."""
-        return not self.backbone.frozen_statistics
+        """Whether a training pass takes statistics over all images, and so over all devices. It may, unless told."""
+        return not getattr(self.backbone, "frozen_statistics", False)
 
     @nn.nowrap
     def with_room(self, factor: int) -> "DetectionModel":
         """The same network, for the same variables, with room for `factor` times as many objects in an image."""
-        return self.clone(head=self.head.with_room(factor))
+        head = self.head.with_room(factor) if hasattr(self.head, "with_room") else self.head
+        return self.clone(head=head, selection=self.selection.with_room(factor))
 
     def features(self, images: jax.Array, train: bool = False) -> list[jax.Array]:
         """The pyramid's levels."""
@@ -52,4 +55,8 @@ class DetectionModel(nn.Module):
 
     def detect(self, images: jax.Array, extents: jax.Array) -> Detections:
         """Each image's detections, in its own pixels."""
-        return self.head.detect(self.features(images), extents)
+        return self.detect_in(self.features(images), extents)
+
+    def detect_in(self, features: list[jax.Array], extents: jax.Array) -> Detections:
+        """The same from the pyramid's levels."""
+        return jax.vmap(detect, (0, None))(self.head.candidates(features, extents), self.selection)

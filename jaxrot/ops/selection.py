@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrot import geometry
-from jaxrot.ops.structures import Detections
+from jaxrot.ops.structures import Candidates, Detections
 from jaxrot.ops.top_k import top_k
 
 _LIKELY = 0.3  # the score from which a detection is taken as a sign of more objects
@@ -25,6 +25,16 @@ class Selection:
         return dataclasses.replace(
             self, candidates=factor * self.candidates, max_detections=factor * self.max_detections
         )
+
+
+def detect(candidates: Candidates, selection: Selection) -> Detections:
+    """One image's detections from a head's candidates."""
+    boxes, scores, best_dropped, ranked = candidates
+    capped = jnp.asarray(best_dropped is not None and best_dropped > selection.score_threshold)
+    if ranked is not None:
+        likeliest = boxes[jnp.arange(len(boxes)), scores.argmax(axis=1) % boxes.shape[1]]
+        capped |= (ranked > 0) & still_finding(likeliest, scores.max(axis=1), ranked, selection)
+    return select_detections(boxes, scores, selection, capped)
 
 
 def select_detections(

@@ -35,6 +35,15 @@ class Targets(NamedTuple):
     valid: jax.Array  # [N] bool
 
 
+class Candidates(NamedTuple):
+    """A head's scored boxes in one network input, before NMS. The last two fields tell when it needs more room."""
+
+    boxes: jax.Array  # [R, C, 5] le90, in input pixels; or [R, 1, 5] when the classes share a box
+    scores: jax.Array  # [R, C]: from 0 to 1, and 0 in rows that hold nothing
+    best_dropped: jax.Array | None = None  # []: the highest score of a box that a cap of the head's left out
+    ranked: jax.Array | None = None  # []: if the rows are proposals, best first, and a cap cut more off: their number
+
+
 class Detections(NamedTuple):
     """What a detector found in one network input, best first."""
 

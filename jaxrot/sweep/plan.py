@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.workdir import Workdir
-from jaxrot.config.checks import flatten
 from jaxrot.config.loading import apply_overrides, call_in_file, find_file, load_config, split_variant
+from jaxrot.config.settings import flatten
 from jaxrot.sweep.definition import Row, Sweep
 
 MAX_RUNS = 10_000

@@ -8,8 +8,8 @@ from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
 from data_pipeline.scene import content_key
 from jaxrot.checkpoints.workdir import FORMAT_VERSION, read_json, replace_text
-from jaxrot.config.checks import differences
-from jaxrot.config.loading import config_from_dict
+from jaxrot.config.code_record import changed_code, code_record
+from jaxrot.config.stored import config_from_dict, config_to_dict, differences
 from jaxrot.sweep.plan import Run
 
 _FILE = "sweep.json"
@@ -30,15 +30,17 @@ def data_digest(dataset: Dataset) -> str:
 
 
 def write_record(
-    run: Run, data: str, loss: dict[str, str], finished: bool = False, metrics: dict[str, Any] | None = None
+    run: Run, data: str, code: dict[str, str], finished: bool = False, metrics: dict[str, Any] | None = None
 ) -> None:
     """`metrics` is None until the run has `finished`, and then too if its split has no labels.
 
-    `loss` is the `loss_source` that it began with.
+    `code` is the `code_record` that it began with.
     """
     scores = {key: metrics[key] for key in _SCORES} if metrics and metrics["ap50"] is not None else None
-    record = {"format_version": FORMAT_VERSION, "finished": finished, "scores": scores, "data": data, "loss": loss}
-    replace_text(run.workdir.path / _FILE, json.dumps({**record, "config": run.config.to_dict()}, indent=1) + "\n")
+    record = {"format_version": FORMAT_VERSION, "finished": finished, "scores": scores, "data": data, "code": code}
+    replace_text(
+        run.workdir.path / _FILE, json.dumps({**record, "config": config_to_dict(run.config)}, indent=1) + "\n"
+    )
 
 
 def read_record(run: Run) -> dict[str, Any]:
@@ -55,13 +57,10 @@ def check_record(run: Run, data: str) -> None:
     if "config" not in record:
         changes = ["  it was not started by a sweep"]
     else:
-        changed = differences(config_from_dict(record["config"]), run.config)
+        changed = differences(config_from_dict(record["config"], record["format_version"]), run.config)
         changes = [f"  {k}: was {old!r}, is now {new!r}" for k, (old, new) in changed.items() if k not in _FREE_KEYS]
         changes += ["  the images or labels have changed"] * (record["data"] != data)
-        if record.get("loss"):
-            from jaxrot.training.loss_source import changed_sources, loss_source  # here, as `--list` needs no JAX
-
-            changes += [f"  {line}" for line in changed_sources(record["loss"], loss_source(run.config.loss.name))]
+        changes += [f"  {line}" for line in changed_code(record.get("code", {}), code_record(run.config))]
     if changes:
         remedy = "Put these back, give another --workdir, or delete that folder to train it again."
         raise InputError("\n".join([f"{run.workdir.path} holds another run than {str(run)!r}:", *changes, remedy]))

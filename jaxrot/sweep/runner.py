@@ -9,11 +9,11 @@ import jax
 from ml_collections import ConfigDict
 
 from data_pipeline.dataset import open_dataset
+from jaxrot.config.code_record import code_record
 from jaxrot.config.labels import label_options
 from jaxrot.losses import build_box_loss
 from jaxrot.sweep.plan import Run
 from jaxrot.sweep.records import check_record, data_digest, read_record, write_record
-from jaxrot.training.loss_source import loss_source
 from jaxrot.training.preflight import check_inputs, ensure_data
 
 logger = logging.getLogger(__name__)
@@ -38,10 +38,10 @@ def train_runs(runs: Sequence[Run], data: Path, train: Train) -> Iterator[tuple[
 
 
 def _train(run: Run, digest: str, data: Path, train: Train) -> bool:
-    loss = loss_source(run.config.loss.name)
-    write_record(run, digest, loss)
+    code = code_record(run.config)
+    write_record(run, digest, code)
     try:
-        write_record(run, digest, loss, finished=True, metrics=train(run.config, data, run.workdir.path, run.chosen))
+        write_record(run, digest, code, finished=True, metrics=train(run.config, data, run.workdir.path, run.chosen))
     except FloatingPointError as error:
         logger.warning("%s diverged: %s", run, error)
         return False

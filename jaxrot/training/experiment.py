@@ -20,6 +20,7 @@ from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.checkpoints.weights.backbone import load_backbone_weights, prepare_backbone
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.labels import label_options
+from jaxrot.config.parts import head_config
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.devices import hosts
 from jaxrot.devices.compilation_cache import enable_compilation_cache
@@ -47,7 +48,7 @@ def build_train_step(config: ConfigDict) -> TrainStep:
     return TrainStep(
         build_model(config),
         Augmentation.from_config(config),
-        Optimizer.from_config(config.train),
+        Optimizer.from_config(config.train, head_config(config).output_layers),
         partial(trainable_mask, config),
         config.train.accumulate,
     )

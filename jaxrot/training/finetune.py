@@ -2,7 +2,7 @@
 
 import copy
 import logging
-import re
+from fnmatch import fnmatchcase
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
@@ -10,14 +10,12 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.checkpoints.workdir import Workdir
-from jaxrot.config.checks import differences
+from jaxrot.config.parts import BACKBONE, head_config
+from jaxrot.config.stored import differences
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.training.inheritance import box_coding
 
 logger = logging.getLogger(__name__)
-
-_BOX_LAYER = re.compile(r"head/(stages_\d+/boxes|box_tower/output)")  # those that give oriented deltas
-_ARCHITECTURE = ("model.backbone.steerable", "model.backbone.depth", "model.backbone.width")
 
 
 def load_trained(config: ConfigDict, variables: dict) -> dict:
@@ -32,11 +30,10 @@ def load_trained(config: ConfigDict, variables: dict) -> dict:
     unused = {_layer(path) for path in old if path not in new} - afresh
     misfits = sorted(layer for layer in afresh | unused if layer.startswith("backbone/"))
     if misfits:
-        settings = "".join(
-            f" --config.{key}={value}"
-            for key, (value, _) in differences(source_config, config).items()
-            if key in _ARCHITECTURE
-        )
+        changed = differences(source_config, config)
+        keys = [key for key in changed if key.startswith("model.backbone.") and key != "model.backbone.weights"]
+        keys = keys if BACKBONE.same(source_config, config) else [BACKBONE.key]
+        settings = "".join(f" --config.{key}={changed[key][0]}" for key in keys)
         raise InputError(
             f"The weights in {source.path} are for another backbone: {misfits[0]} and {len(misfits) - 1} more layers "
             f"do not fit. Use the config that they were trained with, or set{settings or ' the same model keys'}."
@@ -45,7 +42,8 @@ def load_trained(config: ConfigDict, variables: dict) -> dict:
         afresh |= _class_layers(config, variables)
     if box_coding(source_config) != box_coding(config):
         logger.info("Boxes were coded as %s, and are now coded as %s.", box_coding(source_config), box_coding(config))
-        afresh |= {layer for layer in map(_layer, new) if _BOX_LAYER.fullmatch(layer)}
+        patterns = [f"head/{pattern}" for pattern in head_config(config).box_layers]
+        afresh |= {layer for layer in map(_layer, new) if any(fnmatchcase(layer, each) for each in patterns)}
 
     logger.info("Starting from step %d of %s.", step, source.path)
     logger.info("Layers that start afresh: %s.", ", ".join(sorted(afresh)) or "none")

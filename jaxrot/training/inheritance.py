@@ -10,21 +10,17 @@ from ml_collections import ConfigDict
 from data_pipeline.dataset import Scene
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry, open_image
-from jaxrot.config.checks import differences
+from jaxrot.config.parts import BACKBONE, HEAD
+from jaxrot.config.settings import walk
+from jaxrot.config.stored import differences
 from jaxrot.losses import build_box_loss
 
 logger = logging.getLogger(__name__)
 
-# Settings that would otherwise follow from the ImageNet weights, which such a run does not read.
-_FROZEN = ("model.backbone.frozen_stages", "model.backbone.frozen_statistics")
-# Those of RetinaNet's settings that show in the weights' shapes, or that the weights do not rely on.
-_RETINANET_OWN = "task levels depth width match positive_iou negative_iou rescue focal_alpha focal_gamma candidates"
 # Setting a key on the command line also keeps these, which it is there to decide, from being inherited.
 _DECIDES = {
     "data.object_size": ("data.scales", "data.long_scales", "data.tile"),
     "data.scales": ("data.long_scales",),
-    "model.rpn.clusters": ("model.rpn.ratios",),
-    "model.retinanet.clusters": ("model.retinanet.ratios",),
 }
 _INPUT = ("data.fit", "data.scales", "data.resolution", "data.bands", "data.stretch", "model.pyramid.first_level")
 _RGB = (1, 2, 3)
@@ -34,14 +30,20 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
     """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
     config = copy.deepcopy(config)
     chosen = {*chosen, *(key for deciding in chosen for key in _DECIDES.get(deciding, ()))}
-    keys = [*(key for key in _FROZEN if config[key] is None), "model.pyramid.upsample"]
+    keys = ["model.pyramid.upsample"]
+    for role in (role for role in (BACKBONE, HEAD) if role.same(config, source)):
+        part = role.read(config)
+        prefix, values = role.prefix(part), role.stored_values(source, part)
+        keys += [prefix + name for name in part.inherited(values) if name in values]
+        deciding = [(key, uses["decides"]) for key, _, uses in walk(part, prefix) if uses.get("decides")]
+        chosen |= {f"{key.rpartition('.')[0]}.{decided}" for key, decided in deciding if key in chosen}
     keys += ["data.resolution"] * (source.data.resolution is not None)
-    if source.model.kind == config.model.kind:
-        keys += _head_keys(source)
+    if HEAD.same(config, source):
+        keys += ["model.pyramid.first_level", "model.pyramid.extra_levels"]
         if source.data.fit == config.data.fit:
             keys += ["data.tile"] if source.data.fit else ["data.scales", "data.long_scales"]
     wanted = {key: source[key] for key in keys}
-    if source.model.kind == config.model.kind and box_coding(config) != box_coding(source):
+    if HEAD.same(config, source) and box_coding(config) != box_coding(source):
         wanted["loss.coder"] = box_coding(source)
     kept = {key: value for key, value in wanted.items() if key not in chosen and config[key] != value}
     if "loss.coder" in kept and box_coding(config, coder=kept["loss.coder"]) != kept["loss.coder"]:
@@ -76,21 +78,6 @@ def inherit_values(config: ConfigDict, asked: ConfigDict, source: ConfigDict, sc
     changed = [f"{key} from {old} to {new}" for key, (old, new) in differences(source, config).items() if key in _INPUT]
     if changed:
         logger.warning("The trained weights get another input than they had: %s.", "; ".join(changed))
-
-
-def _head_keys(source: ConfigDict) -> list[str]:
-    """The settings that trained weights rely on without their shapes showing it: levels, anchors, pooling and units."""
-    shared = ["model.pyramid.first_level", "model.pyramid.extra_levels"]
-    if source.model.kind == "retinanet":
-        names = (name for name in source.model.retinanet if name not in _RETINANET_OWN.split())
-        return [*shared, *(f"model.retinanet.{name}" for name in names)]
-    stages = range(1, source.model.roi.stages + 1)
-    return [
-        *shared,
-        *(f"model.rpn.{name}" for name in ("scales", "ratios")),
-        *(f"model.roi.{name}" for name in ("grid", "finest_size", "mmcv_offset", "mmcv_blend")),
-        *(f"model.roi.stage{number}.{name}" for number in stages for name in ("stds", "angle_unit")),
-    ]
 
 
 def _alike(one: tuple, other: tuple) -> bool:

@@ -17,7 +17,7 @@ from data_pipeline.labels.objects import NO_OBJECTS
 from data_pipeline.scene import content_key
 from jaxrot.checkpoints.exports import run_id
 from jaxrot.checkpoints.workdir import Workdir, file_hash
-from jaxrot.training.loss_source import changed_sources, loss_source
+from jaxrot.config.code_record import changed_code, code_record
 from jaxrot.training.resume import start_anew
 
 logger = logging.getLogger(__name__)
@@ -39,13 +39,13 @@ def training_scenes(config: ConfigDict, dataset: Dataset) -> list[Scene]:
 
 
 def check_same_inputs(workdir: Workdir, config: ConfigDict, dataset: Dataset) -> None:
-    """Refuses to go on with a run whose training images, their labels or its loss's code have changed."""
+    """Refuses to go on with a run whose training images, their labels or the code of its parts have changed."""
     if not any(workdir.steps()):  # Step 0 is imported weights, and no run.
         return
     saved, scenes = workdir.read_run(), training_scenes(config, dataset)
     if "scenes" in saved:
         changes = _scene_changes([_Seen(*scene) for scene in saved["scenes"]], list(map(_describe, scenes)))
-        changes += changed_sources(saved["loss"], loss_source(config.loss.name))
+        changes += changed_code(saved.get("code", {}), code_record(config))
     else:
         known = workdir.trained_on()
         changes = _lines({"new or changed images": [s.name for s in scenes if known and fingerprint(s) not in known]})
@@ -90,7 +90,7 @@ def record_inputs(workdir: Workdir, config: ConfigDict, dataset: Dataset) -> Non
         workdir.retire_validation()
     workdir.update_run(
         data=str(dataset.root.resolve()),
-        loss=loss_source(config.loss.name),
+        code=code_record(config),
         validation=validation,
         scenes=list(map(_describe, training_scenes(config, dataset))),
     )

@@ -17,7 +17,6 @@ from ml_collections import ConfigDict
 Arrays = dict[str, jax.Array]
 
 _MUON_RMS = 0.2  # that of a typical AdamW update, so that both take the same learning rate
-_OUTPUT_LAYERS = ("objectness", "deltas", "classes", "boxes", "output")
 
 
 @dataclass(frozen=True)
@@ -33,12 +32,13 @@ class Optimizer:
     clip_norm: float = 35.0
     bias_gradient_factor: float = 1.0
     plain_rate_factor: float = 1.0
+    output_layers: tuple[str, ...] = ()  # the names of the head's last layers
 
     @classmethod
-    def from_config(cls, train: ConfigDict) -> "Optimizer":
+    def from_config(cls, train: ConfigDict, output_layers: tuple[str, ...] = ()) -> "Optimizer":
         """`train` is the config's section of that name."""
         factors = train.bias_gradient_factor, train.plain_rate_factor
-        return cls(train.optimizer, train.momentum, train.weight_decay, train.clip_norm, *factors)
+        return cls(train.optimizer, train.momentum, train.weight_decay, train.clip_norm, *factors, output_layers)
 
     def init(self, params: Arrays) -> dict[str, dict[str, np.ndarray]]:
         """The state before the first step, on the host."""
@@ -69,7 +69,7 @@ class Optimizer:
 
     def _direction(self, params: Arrays) -> optax.GradientTransformation:
         """From clipped gradients to what the learning rate multiplies."""
-        by_muon = [path for path in params if self.kind == "muon" and _suits_muon(path)]
+        by_muon = [path for path in params if self.kind == "muon" and _suits_muon(path, self.output_layers)]
         decay, slower = optax.add_decayed_weights(self.weight_decay), optax.scale(self.plain_rate_factor)
         slower = _where(params, lambda path: _name(path) == "kernel" and path not in by_muon, slower)
         if self.kind == "sgd":
@@ -97,10 +97,10 @@ def _adam_or_muon(momentum: float, by_muon: list[str]) -> optax.GradientTransfor
     return optax.GradientTransformation(adam.init, update)
 
 
-def _suits_muon(path: str) -> bool:
+def _suits_muon(path: str, output_layers: tuple[str, ...]) -> bool:
     """A backbone's kernels are so large that orthogonalising them would take longer than the rest of a step."""
     *modules, name = path.split("/")
-    return name == "kernel" and modules[0] != "backbone" and modules[-1] not in _OUTPUT_LAYERS
+    return name == "kernel" and modules[0] != "backbone" and modules[-1] not in output_layers
 
 
 def _orthogonalise(update: jax.Array) -> jax.Array:

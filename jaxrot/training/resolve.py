@@ -1,6 +1,7 @@
 """Filling in the config values that follow from the data."""
 
 import copy
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,8 +13,10 @@ from data_pipeline.images.calibration import check_ranges, fit_radiometry
 from data_pipeline.resolution import common_resolution, resample_scene
 from data_pipeline.tiling import TileSpec
 from jaxrot.checkpoints.weights.backbone import resolve_backbone
+from jaxrot.config.part_types import DataStats
+from jaxrot.config.parts import HEAD, head_config
 from jaxrot.config.tiles import tile_spec
-from jaxrot.ops.anchors import cluster_ratios
+from jaxrot.models.build import build_backbone
 from jaxrot.training import sizes
 from jaxrot.training.long_objects import cover_long_objects
 
@@ -45,16 +48,18 @@ def resolve_config(
             data.resolution = common_resolution([scene for scene in scenes if scene.objects])
     else:
         data.update({key: resumed.data[key] for key in _KEPT if data[key] in (None, ())})
-        config.model.retinanet.field_norm &= resumed.model.retinanet.field_norm  # its weights have those shapes
+        if HEAD.same(config, resumed):
+            head = head_config(config)
+            HEAD.write(config, head.resume(HEAD.stored_values(resumed, head)))
     # The scales may be yet to come, so only the size of a scene is asked of this tiling.
     unscaled = TileSpec((1, 1), scales=(), resolution=data.resolution or 0.0)
     scenes = [resample_scene(scene, unscaled) for scene in scenes]
     quads = np.concatenate([scene.objects.quads for scene in scenes if scene.objects])
+    resolve_backbone(config)
     _resolve_sizes(config, scenes, quads, resumed is None and (cover_long or not data.scales))
     for scene in (*scenes, *scored):  # one that cannot be resampled stops the run now, and not at its end
         resample_scene(scene, tile_spec(config))
-    _resolve_anchors(config.model, quads)
-    resolve_backbone(config)
+    HEAD.write(config, head_config(config).resolve(_describe(config, scenes, quads)))
     return config
 
 
@@ -67,24 +72,30 @@ def _resolve_radiometry(data: ConfigDict, scenes: list[Scene], scored: Sequence[
 
 def _resolve_sizes(config: ConfigDict, scenes: list[Scene], quads: np.ndarray, cover_long: bool) -> None:
     data, min_side = config.data, config.augment.min_side
+    multiple = math.lcm(32, build_backbone(config).spec.multiple)
+
+    def rounded(*sides: int) -> tuple[int, ...]:
+        return tuple(-(-side // multiple) * multiple for side in sides)
+
     if not data.scales:
         scale = sizes.scale_for(quads, data.object_size, min(data.tile or [sizes.LARGEST_TILE]))
         data.scales = (sizes.keep_thin_classes(scenes, scale, min_side),)
     if data.fit:
-        data.tile = data.tile or sizes.fitting_tile(scenes, data.object_size)
+        data.tile = data.tile or rounded(*sizes.fitting_tile(scenes, data.object_size))
         scales = [scale for scene in scenes for scale in sizes.input_scales(scene, tile_spec(config))]
         data.scale_range = data.scale_range or (min(scales), max(scales))
     else:
-        data.tile = data.tile or sizes.cutting_tile(quads * max(data.scales), data.gap)
+        data.tile = data.tile or rounded(*sizes.cutting_tile(quads * max(data.scales), data.gap))
         if cover_long:
             spec = cover_long_objects(scenes, tile_spec(config), min_side)
             data.scales, data.long_scales = spec.scales, spec.long_scales
     if config.augment.crop < 0:
-        config.augment.crop = sizes.crop_for(sizes.input_quads(scenes, tile_spec(config)), data.tile)
+        (config.augment.crop,) = rounded(sizes.crop_for(sizes.input_quads(scenes, tile_spec(config)), data.tile))
 
 
-def _resolve_anchors(model: ConfigDict, quads: np.ndarray) -> None:
-    upright, head = np.ptp(quads, axis=1), model.retinanet
-    model.rpn.ratios = model.rpn.ratios or cluster_ratios(upright, model.rpn.clusters)
-    if head.clusters and not head.ratios:
-        head.ratios = cluster_ratios(upright if head.anchors == "H" else sizes.own_sides(quads), head.clusters)
+def _describe(config: ConfigDict, scenes: list[Scene], quads: np.ndarray) -> DataStats:
+    spec, numbers = tile_spec(config), {name: number for number, name in enumerate(config.data.classes)}
+    labelled = [(max(sizes.input_scales(scene, spec)), scene.objects.names) for scene in scenes if scene.objects]
+    scales = np.concatenate([np.full(len(names), scale) for scale, names in labelled])
+    labels = np.array([numbers[name] for _, names in labelled for name in names])
+    return DataStats(sizes.own_sides(quads), np.ptp(quads, axis=1), scales, labels)

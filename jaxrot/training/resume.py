@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import Checkpoint, latest_checkpoint
 from jaxrot.checkpoints.workdir import Workdir
-from jaxrot.config.checks import differences
+from jaxrot.config.stored import differences
 
 logger = logging.getLogger(__name__)
 

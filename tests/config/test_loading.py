@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
-from jaxrot.config.checks import flatten
-from jaxrot.config.loading import config_from_dict, load_config
+from jaxrot.config.loading import load_config
 from jaxrot.config.schema import default_config
+from jaxrot.config.settings import flatten
+from jaxrot.config.stored import config_from_dict
 
 
 def test_the_paper_recipe():

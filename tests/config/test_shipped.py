@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from data_pipeline.batch import Batch
-from jaxrot.config.checks import flatten
-from jaxrot.config.loading import config_from_dict, load_config
+from jaxrot.config.loading import load_config
 from jaxrot.config.schema import default_config
+from jaxrot.config.settings import flatten
+from jaxrot.config.stored import config_from_dict
 from jaxrot.models.build import variable_shapes
 from jaxrot.training.experiment import build_train_step
 from jaxrot.training.step import Clock
@@ -44,7 +45,8 @@ def test_the_training_step_traces(name, variant):
     pretrained = config.model.backbone.weights != "none"
     assert pretrained == (variant in ("", ":submit"))
     config.model.backbone.update(frozen_stages=1 if pretrained else -1, frozen_statistics=False)
-    settings = config.to_dict() | {"data": {"classes": ["ship", "storage-tank"], "tile": config.data.tile}}
+    settings = config.to_dict()
+    settings["data"] = {**default_config().data, "classes": ["ship", "storage-tank"], "tile": config.data.tile}
 
     before, after, outcome = trace(json.dumps(settings))
     assert after == before

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from jaxrot.cli import COMMANDS, options
-from jaxrot.config.checks import flatten
 from jaxrot.config.loading import load_config
+from jaxrot.config.settings import flatten
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(

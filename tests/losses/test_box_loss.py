@@ -215,7 +215,7 @@ def test_wrong_settings_name_the_remedy(settings, message):
 
 
 def test_the_documented_loss_of_ones_own_trains_and_is_not_needed_to_predict(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
     file = tmp_path / "my_loss.py"
     file.write_text(re.search(r"```python\n(# my_loss.py.*?)```", page, re.S)[1], encoding="utf-8")
     name = f"{file}:{re.search(r'loss.name=my_loss.py:([a-z_]+)', page)[1]}"
@@ -225,8 +225,7 @@ def test_the_documented_loss_of_ones_own_trains_and_is_not_needed_to_predict(tmp
     found, gradient = value(np.float32([0.5, 0, 0, 0, 0]))  # every corner is 4 pixels off, and √area is 4
     assert found == pytest.approx(1) and gradient[0] == pytest.approx(2)
 
-    file.write_text("def corner_loss(pairs):\n    return pairs.residual\n")
+    (wrong := tmp_path / "wrong.py").write_text("def loss(pairs):\n    return pairs.residual\n")
     with pytest.raises(InputError, match="one value per box"):
-        loss.check()
-    file.unlink()
-    assert build_box_loss(name=name).coder(CODER) == CODER
+        build_box_loss(name=f"{wrong}:loss").check()
+    assert build_box_loss(name="absent.py:loss").coder(CODER) == CODER

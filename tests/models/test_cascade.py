@@ -94,6 +94,7 @@ def test_hard_tiles_have_finite_gradients(step, case):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((terms, gradient)))
     assert np.any(gradient["head"]["stages_2"]["classes"]["kernel"])
     assert (diagnostics["stage3_positives"] > 0) == (case != "empty")
+    assert all(0 <= diagnostics[f"train_{name}"] <= (case != "empty") for name in ("recall", "iou", "accuracy"))
 
 
 def test_exactly_the_frozen_stages_stay_as_they_are(tiny, step):
@@ -128,7 +129,7 @@ def test_the_sparse_rpn_loss_is_the_dense_one_in_value_and_gradient(tiny):
         logits, deltas = (jax.numpy.hstack(part)[0] for part in zip(*map(rpn, features), strict=True))
         anchors = jax.numpy.vstack(rpn.anchors([x.shape[1:3] for x in features]))
         match = rpn.match(anchors, EXTENTS[0], jax.tree.map(lambda x: jax.numpy.asarray(x[0]), given))
-        chosen, positive, valid = Sampler(rpn.samples, rpn.positive_share)(key, match)
+        chosen, positive, valid = Sampler(rpn.settings.samples, rpn.settings.positive_share)(key, match)
         wanted = geometry.RectCoder().encode(anchors, geometry.enclosing_rect(given.boxes[0])[match.index])
         box = 9 * optax.huber_loss(deltas, wanted, delta=1 / 9).sum(axis=1)[chosen] * positive
         return ((optax.sigmoid_binary_cross_entropy(logits[chosen], positive) + box) * valid).sum() / valid.sum()

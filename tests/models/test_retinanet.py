@@ -9,19 +9,21 @@ import pytest
 from benchmarks.speed import networks
 from data_pipeline.errors import InputError
 from jaxrot import geometry
-from jaxrot.config import retinanet
-from jaxrot.config.loading import config_from_dict, load_config
+from jaxrot.config.loading import load_config
+from jaxrot.config.stored import config_from_dict
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, variable_shapes
-from jaxrot.models.heads.retinanet import RetinaNetHead, Tower
+from jaxrot.models.heads.retinanet import RetinaNetConfig
 from jaxrot.models.heads.retinanet.anchors import FAMILIES, cell_anchors, level_anchors
+from jaxrot.models.heads.retinanet.head import Tower
+from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.ops.anchor_assignment import assign_anchors
-from jaxrot.ops.selection import Selection
+from jaxrot.ops.selection import Selection, detect
 from jaxrot.ops.structures import Targets
 from jaxrot.target import CPU, targeting
 from tests.geometry.oracles import polygon_iou, random_boxes
 
-DEFAULTS = retinanet.defaults()
+DEFAULTS = RetinaNetConfig()
 STRIDES = (8, 16, 32, 64, 128)
 
 
@@ -90,11 +92,8 @@ def values(means):
 
 
 def build(loss="l1", classes=2, **fields):
-    fields = {**DEFAULTS, "levels": 2, "depth": 1, "width": 8, **fields}
-    del fields["clusters"]
-    return RetinaNetHead(
-        classes, STRIDES, build_box_loss(name=loss), Selection(0.05, 0.1, 200, 20), jnp.float32, **fields
-    )
+    settings = RetinaNetConfig(**{"levels": 2, "depth": 1, "width": 8, **fields})
+    return settings.build(FeatureSpec(STRIDES, (8,) * 5, (0.5,) * 5), classes, build_box_loss(name=loss))
 
 
 def inputs():
@@ -136,12 +135,16 @@ def test_losses_are_those_of_a_plain_loop_over_the_anchors(target, fields):
     focal = -np.where(truth, 0.25, 0.75) * (1 - right) ** 2 * np.log(right)
     (chosen,) = np.nonzero(owner[0] >= 0)
     wanted = jax.jit(geometry.BoxCoder().encode)(
-        anchors[chosen], (upright if head.horizontal else boxes)[owner[0, chosen]]
+        anchors[chosen], (upright if head.settings.horizontal else boxes)[owner[0, chosen]]
     )
     normaliser = len(chosen) + 1  # the empty image counts as one
     assert len(chosen) > 2 and diagnostics["positives"] == len(chosen) / 2
     assert found["class"] == pytest.approx(focal[owner != -2].sum() / normaliser, rel=1e-4)
     assert found["box"] == pytest.approx(np.abs(deltas[0, chosen] - wanted).sum() / normaliser, rel=1e-4)
+    assert diagnostics["train_score"] == pytest.approx(right[truth].mean(), rel=1e-4)
+    decoded = np.asarray(jax.jit(geometry.BoxCoder().decode)(anchors[chosen], deltas[0, chosen]))
+    objects = (upright if head.settings.horizontal else boxes)[owner[0, chosen]]
+    assert diagnostics["train_iou"] == pytest.approx(polygon_iou(decoded, objects).mean(), rel=1e-3)
 
 
 def test_the_constraint_head_ignores_padding_and_logs_its_gates():
@@ -170,13 +173,14 @@ def test_detect_decodes_the_anchor_that_fires(task):
     variables = jax.tree.map(np.zeros_like, random_parameters(head, features))
     classes, boxes = (variables["params"][tower]["output"] for tower in ("class_tower", "box_tower"))
     classes["bias"][:], classes["kernel"][1, 1, 0, 3 * 2 + 1] = -9, 10  # the fourth anchor's second class
-    boxes["bias"].reshape(9, -1)[3] = [0.1, 0, 0, math.log(0.5), 0.4][: 4 if head.horizontal else 5]
+    boxes["bias"].reshape(9, -1)[3] = [0.1, 0, 0, math.log(0.5), 0.4][: 4 if head.settings.horizontal else 5]
     extents = np.array([[128, 128], [128, 32], [128, 128]])
-    found = jax.jit(functools.partial(head.apply, method="detect"))(variables, features, extents)
+    candidates = jax.jit(functools.partial(head.apply, method="candidates"))(variables, features, extents)
+    found = jax.jit(jax.vmap(functools.partial(detect, selection=Selection(0.05, 0.1, 200, 20))))(candidates)
     assert found.valid.sum(1).tolist() == [1, 0, 2] and found.capped.tolist() == [False, False, True]
     width = 64 * 2**0.5
     np.testing.assert_allclose(
-        found.boxes[0, 0], [96 + width / 10, 32, width, width / 4, 0 if head.horizontal else 0.4], 1e-5
+        found.boxes[0, 0], [96 + width / 10, 32, width, width / 4, 0 if head.settings.horizontal else 0.4], 1e-5
     )
     assert found.labels[0, 0] == 1 and found.scores[0, 0] == pytest.approx(1 / (1 + math.exp(-1)))
 
@@ -194,14 +198,14 @@ def test_the_head_has_mmrotates_parameters_and_starts_at_its_prior():
     ("fields", "message"),
     [
         ({"anchors": "r"}, "mmrotate, H, R"),
-        ({"anchors": "R", "task": "horizontal"}, "anchors must be 'H'"),
+        ({"anchors": "R", "task": "horizontal"}, "must be 'H'"),
         ({"norm_groups": 3}, "multiple of norm_groups"),
-        ({"levels": 6}, "from 1 to 5"),
+        ({"levels": 6}, "1, 2, 3, 4, 5"),
     ],
 )
 def test_wrong_fields_name_the_remedy(fields, message):
     with pytest.raises(InputError, match=message):
-        build(**fields)
+        load_config("retinanet", [f"model.retinanet.{key}={value}" for key, value in fields.items()])
 
 
 @pytest.mark.parametrize(("width", "groups"), [(16, 2), (16, 8), (48, 4)])
@@ -226,6 +230,6 @@ def test_a_stored_model_keeps_its_norms_scale_for_each_channel():
     config = networks.resolved_without_data(load_config("retinanet_constraint_hrsc:cpu")[0])
     stored = config.to_dict()
     del stored["model"]["retinanet"]["field_norm"]
-    for each, scales in ((config_from_dict(config.to_dict()), 8), (config_from_dict(stored), 64)):
+    for each, scales in ((config_from_dict(config.to_dict()), 8), (config_from_dict(stored, 1), 64)):
         head = variable_shapes(build_model(each))["params"]["head"]
         assert head["box_tower"]["norm0"]["scale"].shape == (scales,)

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrot.models.backbones.resnet import ResNet
+from jaxrot.models.backbones.resnet.network import ResNet
 from jaxrot.models.layers import BatchNorm, LayerFactory, SteerableConv
 from jaxrot.models.layers.basis import steerable_basis
 from jaxrot.models.necks.pyramid import Pyramid

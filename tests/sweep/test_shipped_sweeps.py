@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from jaxrot.checkpoints.weights.backbone import resolve_backbone
-from jaxrot.config.checks import differences
 from jaxrot.config.loading import load_config
+from jaxrot.config.stored import differences
 from jaxrot.models.build import build_model
 from jaxrot.ops.structures import KEYS_PER_IMAGE, Targets
 from jaxrot.sweep.plan import load_sweep, plan_runs

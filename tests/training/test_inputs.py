@@ -13,7 +13,7 @@ from data_pipeline.dataset.generated import generate_dataset
 from jaxrot.checkpoints.exports import export_variables
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from jaxrot.config.checks import differences
+from jaxrot.config.stored import differences
 from jaxrot.training import experiment
 
 LOSS = """

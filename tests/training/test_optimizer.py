@@ -95,7 +95,7 @@ def test_muon_equalises_a_hidden_kernels_singular_values_and_leaves_the_rest_to_
     params = jax.tree.map(np.zeros_like, gradients)
 
     def moved(kind):
-        optimizer = Optimizer(kind, plain_rate_factor=0.5)
+        optimizer = Optimizer(kind, plain_rate_factor=0.5, output_layers=("boxes",))
         return jax.jit(optimizer.update)(params, gradients, optimizer.init(params), 0, 1.0)[0]
 
     muon, adamw = moved("muon"), moved("adamw")

@@ -6,7 +6,7 @@ import pytest
 
 from data_pipeline.errors import InputError
 from jaxrot.devices.mesh import check_batch_size, data_mesh, replicate, to_host
-from jaxrot.models.backbones.resnet import ResNet
+from jaxrot.models.backbones.resnet.network import ResNet
 from jaxrot.models.layers import LayerFactory
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.step import Clock, TrainStep

@@ -32,6 +32,7 @@ def config_for(tmp_path):
 
 def load(config, name):
     """Loads into a blank copy of the variables that the parity tests hold to MMRotate's answers."""
+    config.model.backbone.update(prepare_backbone(config).model.backbone.to_dict())
     resolve_backbone(config)
     return load_backbone_weights(config, jax.tree.map(np.zeros_like, imported(name)[1]))
 

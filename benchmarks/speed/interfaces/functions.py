@@ -171,7 +171,7 @@ def detector(workdir: str, small: bool) -> Result:
             "write_geojson": lambda found: write_geojson(Path(folder, "scene.geojson"), found, ["ship"]),
         }
         rows = [_on_host(f"`{name}`", write, _detections, usual, "detections") for name, write in writers.items()]
-    rows.append(_on_host("`DetectionModel.predict`", model.predict, strip, 1 if small else 4, "scenes side by side"))
+    rows.append(_on_host("`Detector.predict`", model.predict, strip, 1 if small else 4, "scenes side by side"))
     return {"rows": rows}
 
 

@@ -17,6 +17,12 @@ class WeightsFile(NamedTuple):
     tensors: Tensors
     meta: dict[str, Any]  # what mmcv stores beside the tensors, such as "CLASSES" and "config"
 
+    def tensor(self, name: str) -> np.ndarray:
+        """The tensor of that name, as float32."""
+        if name not in self.tensors:
+            raise InputError(f"{self.path} has no tensor {name}. Give the weights of the model that the config builds.")
+        return self.tensors[name].astype(np.float32)
+
 
 def read_weights(path: Path) -> WeightsFile:
     """Reads a .safetensors file, or else a PyTorch one. Nothing in the file is run."""

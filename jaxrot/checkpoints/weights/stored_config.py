@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-from jaxrot.config.checks import flatten
+from jaxrot.config.settings import flatten
 
 _SECTIONS = ("model", "data")
 _MAX_CHARACTERS = 1_000_000  # MMRotate's own have under 20,000

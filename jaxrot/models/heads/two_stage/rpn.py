@@ -1,5 +1,6 @@
 """The region proposal network."""
 
+import dataclasses
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -7,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jax.typing import DTypeLike
 
 from jaxrot import geometry
 from jaxrot.losses import smooth_l1
+from jaxrot.models.heads.two_stage import RPNConfig
+from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.models.layers import Conv
 from jaxrot.ops.anchors import anchor_rects
 from jaxrot.ops.assignment import Assignment, assign
@@ -24,37 +26,27 @@ _CODER = geometry.RectCoder()
 
 
 class Proposals(NamedTuple):
-    """Horizontal boxes, best first. Every slot holds a finite box."""
+    """Oriented boxes, best first. Every slot holds a finite box."""
 
-    rects: jax.Array  # [B, P, 4]
+    boxes: jax.Array  # [B, P, 5]
     valid: jax.Array  # [B, P] bool
     best_cut: jax.Array  # [B]: no box that a cap cut off has a higher logit; −∞ if there is none
 
 
 class RPN(nn.Module):
-    """The fields after `dtype` are those of `config.model.rpn`."""
+    """Proposes upright boxes, with θ = 0."""
 
-    channels: int
-    strides: tuple[int, ...]
-    dtype: DTypeLike
-    scales: tuple[float, ...]
-    ratios: tuple[float, ...]
-    positive_iou: float
-    negative_iou: float
-    rescue_iou: float
-    inside_only: bool
-    samples: int
-    positive_share: float
-    candidates: int
-    nms: float
-    train_candidates: int
-    train_proposals: int
-    proposals: int
+    settings: RPNConfig
+    spec: FeatureSpec
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.spec.strides
 
     def setup(self) -> None:
         small = nn.initializers.normal(0.01)
-        self.per_cell = len(self.scales) * len(self.ratios)
-        self.conv = Conv(self.channels, 3, dtype=self.dtype, kernel_init=small)
+        self.per_cell = len(self.settings.scales) * len(self.settings.ratios)
+        self.conv = Conv(self.spec.channels[0], 3, dtype=self.spec.dtype, kernel_init=small)
         self.objectness = nn.Dense(self.per_cell, kernel_init=small)
         self.deltas = nn.Dense(4 * self.per_cell, kernel_init=small)
 
@@ -65,15 +57,19 @@ class RPN(nn.Module):
 
     @nn.nowrap
     def with_room(self, factor: int) -> "RPN":
-        return self.clone(candidates=factor * self.candidates, proposals=factor * self.proposals)
+        caps = {name: factor * getattr(self.settings, name) for name in ("candidates", "proposals")}
+        return self.clone(settings=dataclasses.replace(self.settings, **caps))
 
     def anchors(self, shapes: tuple[tuple[int, ...], ...]) -> list[jax.Array]:
         """Each level's anchors, [h · w · A, 4]."""
-        return [anchor_rects(*level, self.scales, self.ratios) for level in zip(shapes, self.strides, strict=True)]
+        return [
+            anchor_rects(*level, self.settings.scales, self.settings.ratios)
+            for level in zip(shapes, self.strides, strict=True)
+        ]
 
     def propose(self, features: list[jax.Array], extents: jax.Array, train: bool = False) -> Proposals:
         """Proposals inside `extents` [B, 2]. They carry no gradient."""
-        candidates = self.train_candidates if train else self.candidates
+        candidates = self.settings.train_candidates if train else self.settings.candidates
         found = []
         for level, anchors in zip(features, self.anchors(tuple(x.shape[1:3] for x in features)), strict=True):
             logits, deltas = lax.stop_gradient(self(level))
@@ -82,20 +78,23 @@ class RPN(nn.Module):
 
         def suppress(logits: jax.Array, rects: jax.Array) -> jax.Array:
             valid = jnp.isfinite(logits) & jnp.all(rects[:, 2:] > rects[:, :2], axis=-1)
-            return jnp.where(geometry.rect_nms(rects, logits, self.nms, valid=valid), logits, -jnp.inf)
+            return jnp.where(geometry.rect_nms(rects, logits, self.settings.nms, valid=valid), logits, -jnp.inf)
 
         # On a CPU the levels take turns, so that one with few boxes does not cost as much as the fullest.
         logits = map_items(jax.vmap(suppress), logits.swapaxes(0, 1), rects.swapaxes(0, 1))
         logits = logits.swapaxes(0, 1).reshape(len(extents), -1)
-        best, order = jax.vmap(top_k, (0, None))(logits, self.train_proposals if train else self.proposals)
+        best, order = jax.vmap(top_k, (0, None))(
+            logits, self.settings.train_proposals if train else self.settings.proposals
+        )
         valid = jnp.isfinite(best)
         rects = jnp.take_along_axis(rects.reshape(len(extents), -1, 4), order[..., None], axis=1)
         best_cut = jnp.maximum(cut.max(axis=1), jax.vmap(_best_cut)(logits, best))
-        return Proposals(jnp.where(valid[..., None], rects, jnp.array([0.0, 0.0, 1.0, 1.0])), valid, best_cut)
+        rects = jnp.where(valid[..., None], rects, jnp.array([0.0, 0.0, 1.0, 1.0]))
+        return Proposals(geometry.rect_to_box(rects), valid, best_cut)
 
     def match(self, anchors: jax.Array, extent: jax.Array, targets: Targets) -> Assignment:
         """Assigns one image's `anchors` [M, 4] to the boxes that enclose its objects."""
-        if self.inside_only:
+        if self.settings.inside_only:
             usable = jnp.all((anchors[:, :2] >= 0) & (anchors[:, 2:] < extent[::-1]), axis=-1)
         else:
             usable = _over_image(anchors, extent)
@@ -104,9 +103,9 @@ class RPN(nn.Module):
             anchors,
             geometry.enclosing_rect(targets.boxes),
             targets.valid,
-            positive_iou=self.positive_iou,
-            negative_iou=self.negative_iou,
-            rescue_iou=self.rescue_iou,
+            positive_iou=self.settings.positive_iou,
+            negative_iou=self.settings.negative_iou,
+            rescue_iou=self.settings.rescue_iou,
             usable=usable,
         )
 
@@ -122,7 +121,7 @@ class RPN(nn.Module):
 
         def sample_image(key: jax.Array, extent: jax.Array, targets: Targets) -> tuple[Sample, jax.Array]:
             assignment = self.match(anchors, extent, targets)
-            sample = Sampler(self.samples, self.positive_share)(key, assignment)
+            sample = Sampler(self.settings.samples, self.settings.positive_share)(key, assignment)
             priors = anchors[sample.candidate]
             objects = geometry.enclosing_rect(targets.boxes[assignment.index[sample.candidate]])
             return sample, _CODER.encode(priors, jnp.where(sample.positive[:, None], objects, priors))

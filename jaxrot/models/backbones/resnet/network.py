@@ -3,10 +3,11 @@
 import flax.linen as nn
 import jax
 
+from jaxrot.models.backbones.resnet import BLOCKS, ResNetConfig
+from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.models.layers import LayerFactory
 from jaxrot.ops.max_pool import max_pool
-
-BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
+from jaxrot.ops.roi_align import ORIENTATIONS
 
 
 class Block(nn.Module):
@@ -38,11 +39,23 @@ class ResNet(nn.Module):
     """The stem is stage 0 and the four layers are stages 1 to 4."""
 
     factory: LayerFactory
-    depth: int = 50
-    width: int = 64
+    depth: int = ResNetConfig.depth
+    width: int = ResNetConfig.width
     frozen_stages: int = -1  # stages up to this one get no gradient, and keep their running statistics
     frozen_statistics: bool = False  # every stage keeps its running statistics
-    remat: bool = False  # recompute each block's activations in the backward pass
+    remat: bool = ResNetConfig.remat
+
+    @property
+    def spec(self) -> FeatureSpec:
+        """Every strided layer is padded equally on both sides, so each level's first cell is on the first pixel."""
+        channels = tuple((4 if self.depth >= 50 else 1) * self.width << stage for stage in range(4))
+        orientations = ORIENTATIONS if self.factory.steerable else 1
+        return FeatureSpec((4, 8, 16, 32), channels, (0.5,) * 4, orientations, dtype=self.factory.dtype)
+
+    @nn.nowrap
+    def is_frozen(self, path: tuple[str, ...]) -> bool:
+        stage = 0 if path[0].startswith("stem") else int(path[0].removeprefix("layer").partition("_")[0])
+        return stage <= self.frozen_stages
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> list[jax.Array]:
@@ -66,8 +79,3 @@ class ResNet(nn.Module):
             x = finish(stage, x)
             outputs.append(x)
         return outputs
-
-
-def stage_of(layer: str) -> int:
-    """The stage that holds one of `ResNet`'s own submodules, given its name."""
-    return 0 if layer.startswith("stem") else int(layer.removeprefix("layer").partition("_")[0])

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrot import geometry
-from jaxrot.models.heads.cascade.roi_stage import RoIStage
-from jaxrot.models.heads.cascade.rpn import RPN, Proposals
+from jaxrot.models.heads.two_stage.roi_stage import RoIStage
+from jaxrot.models.heads.two_stage.rpn import RPN, Proposals
 from jaxrot.ops.levels import flatten_levels
-from jaxrot.ops.selection import Selection, select_detections, still_finding
-from jaxrot.ops.structures import Detections, Means, Targets
+from jaxrot.ops.structures import Candidates, Mean, Means, Targets
 
 
 class Refinement(NamedTuple):
@@ -27,7 +27,6 @@ class Cascade(nn.Module):
 
     rpn: RPN
     stages: tuple[RoIStage, ...]
-    selection: Selection
 
     def losses(
         self, features: list[jax.Array], extents: jax.Array, targets: Targets, keys: jax.Array, progress: jax.Array
@@ -37,7 +36,7 @@ class Cascade(nn.Module):
         proposals = self.rpn.propose(features, extents, train=True)
         losses, diagnostics = self.rpn.losses(cells, levels, extents, targets, keys[:, 0])
 
-        rois, valid = geometry.rect_to_box(proposals.rects), proposals.valid
+        rois, valid = proposals.boxes, proposals.valid
         for number, stage in enumerate(self.stages, start=1):
             examples = jax.vmap(stage.examples)(keys[:, number], rois, valid, targets)
             logits, deltas = stage(cells, levels, examples.rois)
@@ -45,32 +44,38 @@ class Cascade(nn.Module):
             losses |= {f"stage{number}_{name}": value for name, value in terms.items()}
             diagnostics |= {f"stage{number}_{name}": value for name, value in measures.items()}
             rois, valid = stage.refine(examples.rois, logits, deltas, extents, examples.labels), examples.proposed
+            if number == 1:
+                diagnostics["train_recall"] = Mean(examples.recalled.sum(), targets.valid.sum())
+
+        # Of the last stage's positives, without the objects that were added as their own RoIs.
+        front = np.s_[:, : stage.sampler.quota]
+        found = (examples.positive & examples.proposed)[front]
+        iou, right = geometry.iou(rois[front], examples.boxes[front]), (logits.argmax(-1) == examples.labels)[front]
+        diagnostics["train_iou"] = Mean(jnp.sum(iou, where=found), found.sum())
+        diagnostics["train_accuracy"] = Mean(jnp.sum(right & found), found.sum())
         return losses, diagnostics
 
     def refinements(self, features: list[jax.Array], extents: jax.Array) -> tuple[Proposals, list[Refinement]]:
         """The proposals of a batch, and what each stage makes of them."""
         cells, levels = flatten_levels(features, self.rpn.strides)
         proposals = self.rpn.propose(features, extents)
-        rois, found = geometry.rect_to_box(proposals.rects), []
+        rois, found = proposals.boxes, []
         for stage in self.stages:
             logits, deltas = stage(cells, levels, rois)
             boxes, rois = stage.decode(rois, deltas, extents), stage.refine(rois, logits, deltas, extents)
             found.append(Refinement(logits, boxes, rois))
         return proposals, found
 
-    def detect(self, features: list[jax.Array], extents: jax.Array) -> Detections:
-        """The detections of a batch."""
+    def candidates(self, features: list[jax.Array], extents: jax.Array) -> Candidates:
+        """What the last stage makes of each proposal."""
         proposals, found = self.refinements(features, extents)
         scores = nn.softmax(jnp.mean(jnp.stack([stage.logits for stage in found]), axis=0))[..., :-1]
         scores = jnp.where(proposals.valid[..., None], scores, 0.0)
         # Logits alone cannot tell: an RPN gives low ones to objects that are packed more closely than any it has seen.
-        finding = jax.vmap(still_finding, (0, 0, 0, None))(
-            found[-1].rois, scores.max(axis=-1), proposals.valid.sum(axis=1), self.selection
-        )
-        capped = (proposals.best_cut > 0) | (jnp.isfinite(proposals.best_cut) & finding)
-        return jax.vmap(select_detections, (0, 0, None, 0))(found[-1].boxes, scores, self.selection, capped)
+        ranked = jnp.where(jnp.isfinite(proposals.best_cut), proposals.valid.sum(axis=1), 0)
+        return Candidates(found[-1].boxes, scores, jnp.where(proposals.best_cut > 0, 1.0, 0.0), ranked)
 
     @nn.nowrap
     def with_room(self, factor: int) -> "Cascade":
         """The same head with every cap of prediction multiplied by `factor`."""
-        return self.clone(rpn=self.rpn.with_room(factor), selection=self.selection.with_room(factor))
+        return self.clone(rpn=self.rpn.with_room(factor))

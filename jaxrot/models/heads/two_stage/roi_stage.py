@@ -1,6 +1,8 @@
 """One stage of the cascade: pool each RoI, classify it, and regress an oriented box from it."""
 
+import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -12,9 +14,11 @@ from jax.typing import DTypeLike
 
 from jaxrot import geometry
 from jaxrot.losses import BoxLoss
+from jaxrot.models.heads.two_stage import RoIConfig, StageConfig
+from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.levels import Levels
-from jaxrot.ops.roi_align import RoIAlign, align_orientations
+from jaxrot.ops.roi_align import ORIENTATIONS, RoIAlign, align_orientations
 from jaxrot.ops.sampling import Sampler
 from jaxrot.ops.structures import Mean, Means, Targets
 
@@ -28,6 +32,7 @@ class Examples(NamedTuple):
     positive: jax.Array  # [B, S] bool
     valid: jax.Array  # [B, S] bool
     proposed: jax.Array  # [B, S] bool: valid, and not an object that was added as its own RoI
+    recalled: jax.Array  # [B]: the objects that have a positive among all the RoIs that were proposed
 
 
 class RoIStage(nn.Module):
@@ -41,7 +46,7 @@ class RoIStage(nn.Module):
     pooler: RoIAlign
     invariant: bool  # RiRoIAlign in place of RoIAlign
     mmcv_blend: bool
-    coder: geometry.BoxCoder
+    coder: geometry.Coder
     sampler: Sampler
     box_loss: BoxLoss
     weight: float
@@ -109,6 +114,7 @@ class RoIStage(nn.Module):
             positive=sample.positive,
             valid=sample.valid,
             proposed=sample.valid & (sample.candidate >= len(own)),
+            recalled=jnp.zeros(len(own), int).at[matched.index].max(matched.positive.astype(int)).sum(),
         )
 
     def losses(
@@ -116,7 +122,7 @@ class RoIStage(nn.Module):
     ) -> tuple[Means, Means]:
         """The stage's two losses, each a mean over the batch's examples, and its diagnostics."""
         entropy = optax.softmax_cross_entropy_with_integer_labels(logits, examples.labels)
-        front, deltas = jax.tree.map(lambda x: x[:, : self.sampler.quota], (examples, deltas))
+        front, deltas = jax.tree.map(lambda x: x[:, : self.sampler.quota], (examples._replace(recalled=None), deltas))
         box, measures = self.box_loss(
             self.coder, front.rois, _of_class(deltas, front.labels), front.boxes, front.positive, progress
         )
@@ -125,6 +131,31 @@ class RoIStage(nn.Module):
         positives = front.positive.sum()
         diagnostics = {name: Mean(jnp.sum(x, where=front.positive), positives) for name, x in measures.items()}
         return losses, {"positives": Mean(positives, len(logits)), **diagnostics}
+
+
+def build_stage(
+    roi: RoIConfig, stage: StageConfig, spec: FeatureSpec, num_classes: int, box_loss: BoxLoss, horizontal: bool
+) -> RoIStage:
+    invariant = spec.orientations == ORIENTATIONS and not horizontal
+    pooler = RoIAlign(roi.pool, roi.grid, roi.finest_size)
+    if roi.mmcv_offset and invariant:
+        pooler = dataclasses.replace(pooler, pixel_offset=0.0, min_side=1.0)
+    elif roi.mmcv_offset or horizontal:
+        pooler = dataclasses.replace(pooler, pixel_offset=0.0, cell_offset=0.5)
+    return RoIStage(
+        num_classes=num_classes,
+        hidden=roi.hidden,
+        dtype=spec.dtype,
+        horizontal=horizontal,
+        class_aware=roi.class_aware and not horizontal,
+        pooler=pooler,
+        invariant=invariant,
+        mmcv_blend=roi.mmcv_blend,
+        coder=box_loss.coder(geometry.BoxCoder(stds=stage.stds, angle_divisor=stage.angle_unit * math.pi or 1.0)),
+        sampler=Sampler(roi.samples, roi.positive_share, roi.sampler, stage.iou),
+        box_loss=box_loss,
+        weight=stage.weight,
+    )
 
 
 def _of_class(deltas: jax.Array, labels: jax.Array) -> jax.Array:
