@@ -68,9 +68,12 @@ class HeadConfig(PartConfig):
 class BackboneConfig(PartConfig):
     """What `model.backbone.kind` names. Its keys are `model.backbone.*`."""
 
-    weights_advice: ClassVar[str] = "Give a .safetensors or .pth file, or a model on the hub as hf://OWNER/NAME"
-
     weights: str = "none"  # pretrained weights: a file, hf://OWNER/NAME, or "none" to train from scratch
+
+    @property
+    def weights_advice(self) -> str:
+        """What to do when the file that `weights` names is not there."""
+        return "Give a .safetensors or .pth file, or a model on the hub as hf://OWNER/NAME"
 
     def match_weights(self, file: Any) -> Self:
         """These settings, checked against the `WeightsFile` that `weights` names, or made to fit it."""

@@ -4,7 +4,6 @@ A shipped head or backbone is a package in jaxrot/models whose `Config` is its s
 """
 
 import dataclasses
-import functools
 import importlib
 import pkgutil
 from pathlib import Path
@@ -160,7 +159,6 @@ class LossSection(PartSection):
     role = LOSS
 
 
-@functools.cache
 def _defaults(named: Any, role: Role) -> PartConfig:
     """A user's dataclass need not inherit from its role's: what it leaves unsaid is filled in from that."""
     if role is LOSS and not isinstance(named, type):

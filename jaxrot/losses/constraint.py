@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrot import geometry
+from jaxrot.config.box_loss import ConstraintConfig
 from jaxrot.geometry.arrays import Values, as_floats
 from jaxrot.geometry.boxes import QUARTER_TURN, floored_columns
 from jaxrot.losses.choices import check_choice
@@ -77,10 +78,10 @@ def constraint_loss(
     alpha: Values = 0.0,
     beta: Values = 0.0,
     *,
-    form: str = "decoupled_180",
-    penalty: str = "l1",
-    delta: float = 1 / 9,
-    quantile: float = 0.5,
+    form: str = ConstraintConfig.form,
+    penalty: str = ConstraintConfig.penalty,
+    delta: float = ConstraintConfig.delta,
+    quantile: float = ConstraintConfig.quantile,
 ) -> jax.Array:
     """Eq. 9 as printed, in pixels and radians, for boxes [..., 5] -> [...]. `form="decoupled_90"` is Eq. 8.
 

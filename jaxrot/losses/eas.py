@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrot import geometry
+from jaxrot.config.box_loss import BoxLossConfig, EASConfig
 from jaxrot.geometry.arrays import Values, as_floats
 from jaxrot.losses.choices import check_choice
 from jaxrot.losses.gaussian import gaussian_skew_iou
@@ -24,11 +25,11 @@ def eas_loss(
     pred: Values,
     target: Values,
     *,
-    beta: float = 1.0,
-    gamma: float = 1 / 9,
-    gradient: str = "angle",
-    overlap: str = "gaussian",
-    continuous: bool = False,
+    beta: float = BoxLossConfig.beta,
+    gamma: float = EASConfig.gamma,
+    gradient: str = EASConfig.gradient,
+    overlap: str = EASConfig.overlap,
+    continuous: bool = EASConfig.continuous,
 ) -> jax.Array:
     """Eq. 15: smooth L1 of the angle delta's `residual` [...], minus γ ln(ε + IoU) of the boxes [..., 5] -> [...].
 

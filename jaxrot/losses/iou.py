@@ -11,12 +11,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrot import geometry
+from jaxrot.config.box_loss import OverlapConfig
 from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
 from jaxrot.geometry.boxes import centre_in_frame, floored_columns
 from jaxrot.losses.penalties import EPSILON, overlap_penalty
 
 
-def iou_loss(pred: Values, target: Values, transform: str = "linear") -> jax.Array:
+def iou_loss(pred: Values, target: Values, transform: str = OverlapConfig.transform) -> jax.Array:
     """1 − IoU of boxes [..., 5] -> [...]; or −ln IoU ("log"), or e^(1 − IoU) − 1 ("exp"). Flat for disjoint boxes."""
     return overlap_penalty(geometry.iou(pred, target), transform)
 

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from data_pipeline.errors import InputError
 from jaxrot.models.interfaces import Backbone, Head
 from jaxrot.models.necks.pyramid import Pyramid
 from jaxrot.ops.selection import Selection, detect
@@ -38,7 +39,15 @@ class DetectionModel(nn.Module):
 
     def features(self, images: jax.Array, train: bool = False) -> list[jax.Array]:
         """The pyramid's levels."""
-        return self.pyramid(self.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train))
+        maps, spec = self.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train), self.backbone.spec
+        sides = np.array(images.shape[1:3])
+        wanted = [(*(-(-sides // s)).tolist(), c) for s, c in zip(spec.strides, spec.channels, strict=True)]
+        if (found := [x.shape[1:] for x in maps]) != wanted:
+            raise InputError(
+                f"For images of {images.shape[1:3]}, the backbone gives {found}, and its spec promises {wanted}. "
+                "Correct its strides or channels, or its padding."
+            )
+        return self.pyramid(maps)
 
     def losses(
         self, images: jax.Array, extents: jax.Array, targets: Targets, keys: jax.Array, progress: jax.Array
@@ -59,4 +68,11 @@ class DetectionModel(nn.Module):
 
     def detect_in(self, features: list[jax.Array], extents: jax.Array) -> Detections:
         """The same from the pyramid's levels."""
-        return jax.vmap(detect, (0, None))(self.head.candidates(features, extents), self.selection)
+        found = self.head.candidates(features, extents)
+        boxes, scores = found.boxes.shape, found.scores.shape
+        if len(scores) != 3 or boxes not in ((*scores, 5), (*scores[:2], 1, 5)):
+            raise InputError(
+                f"The head's candidates have boxes of {boxes} and scores of {scores}. "
+                "Give [B, R, 1 or classes, 5] and [B, R, classes]."
+            )
+        return jax.vmap(detect, (0, None))(found, self.selection)

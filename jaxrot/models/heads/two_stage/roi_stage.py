@@ -32,7 +32,7 @@ class Examples(NamedTuple):
     positive: jax.Array  # [B, S] bool
     valid: jax.Array  # [B, S] bool
     proposed: jax.Array  # [B, S] bool: valid, and not an object that was added as its own RoI
-    recalled: jax.Array  # [B]: the objects that have a positive among all the RoIs that were proposed
+    recalled: jax.Array  # [B, N] bool: the objects that have a positive among all the RoIs that were proposed
 
 
 class RoIStage(nn.Module):
@@ -114,7 +114,7 @@ class RoIStage(nn.Module):
             positive=sample.positive,
             valid=sample.valid,
             proposed=sample.valid & (sample.candidate >= len(own)),
-            recalled=jnp.zeros(len(own), int).at[matched.index].max(matched.positive.astype(int)).sum(),
+            recalled=jnp.zeros(len(own), int).at[matched.index].max(matched.positive.astype(int)) > 0,
         )
 
     def losses(
@@ -122,7 +122,7 @@ class RoIStage(nn.Module):
     ) -> tuple[Means, Means]:
         """The stage's two losses, each a mean over the batch's examples, and its diagnostics."""
         entropy = optax.softmax_cross_entropy_with_integer_labels(logits, examples.labels)
-        front, deltas = jax.tree.map(lambda x: x[:, : self.sampler.quota], (examples._replace(recalled=None), deltas))
+        front, deltas = jax.tree.map(lambda x: x[:, : self.sampler.quota], (examples, deltas))
         box, measures = self.box_loss(
             self.coder, front.rois, _of_class(deltas, front.labels), front.boxes, front.positive, progress
         )
