@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +33,15 @@ if TYPE_CHECKING:
 Place = str | os.PathLike[str]
 
 
-@showing_messages()
+@contextmanager
+def _attended() -> Iterator[None]:
+    """Shows messages, and raises on SIGTERM. Not so in one of several processes: no handler runs while that waits."""
+    spans_hosts = "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
+    with showing_messages(), nullcontext() if spans_hosts else raising_on_sigterm():
+        yield
+
+
+@_attended()
 def train(
     config: Place | ConfigDict | None = None,
     data: Place | None = None,
@@ -84,14 +93,14 @@ def train_and_evaluate(
     from jaxrot.training.preflight import check_inputs
 
     check_inputs(config, data, workdir)
-    with _interruptible():
-        from jaxrot.training.experiment import open_experiment
 
-        with open_experiment(config, data, workdir, chosen) as experiment:
-            return experiment.run(callbacks)
+    from jaxrot.training.experiment import open_experiment
+
+    with open_experiment(config, data, workdir, chosen) as experiment:
+        return experiment.run(callbacks)
 
 
-@showing_messages()
+@_attended()
 def evaluate(
     workdir: Place,
     data: Place | None = None,
@@ -127,14 +136,11 @@ def evaluate(
         check_not_a_model(out)
     dataset = open_dataset(root, [split], config.data.classes, label_options(config), folder.trained_on())
 
-    with _interruptible():
-        from jaxrot.reports.evaluate_split import evaluate_split
+    from jaxrot.reports.evaluate_split import evaluate_split
 
-        detector, origin = load_for("evaluate", folder.path, step, overrides, trust_code)
-        outputs = Outputs(out, origin)
-        return evaluate_split(
-            detector, dataset, split, out=outputs, trained_on=folder.trained_on(), log=folder.read_log()
-        )
+    detector, origin = load_for("evaluate", folder.path, step, overrides, trust_code)
+    outputs = Outputs(out, origin)
+    return evaluate_split(detector, dataset, split, out=outputs, trained_on=folder.trained_on(), log=folder.read_log())
 
 
 def _data_folder(data: Place | None, config: ConfigDict) -> Path:
@@ -144,10 +150,3 @@ def _data_folder(data: Place | None, config: ConfigDict) -> Path:
 def _check_list(given: object, name: str, kind: Any, example: str) -> None:
     if not (isinstance(given, list | tuple) and all(isinstance(item, kind) for item in given)):
         raise InputError(f"{name} is {given!r}. Give a list, as in {name}={example}.")
-
-
-def _interruptible() -> AbstractContextManager:
-    """One of several processes may be waiting for the others, where no handler runs. SIGTERM must still end it."""
-    import jax
-
-    return nullcontext() if jax.distributed.is_initialized() else raising_on_sigterm()

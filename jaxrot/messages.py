@@ -32,6 +32,7 @@ def showing_messages() -> Iterator[None]:
         yield
 
 
-def draws_bars() -> bool:
-    """Whether a line can be drawn over: on a terminal or in a notebook's kernel, but not in a file."""
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+def hides_bars() -> bool:
+    """A bar needs a terminal or a notebook's kernel, and is hidden with the messages: in later processes, for one."""
+    can_draw = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return not (can_draw and logging.getLogger("jaxrot").isEnabledFor(logging.INFO))

@@ -23,6 +23,7 @@ from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, draw_quad
 from jaxrot.inference.hosts import gather, own_share
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, cap_warning
+from jaxrot.messages import hides_bars
 from jaxrot.outputs import Outputs
 from jaxrot.reports.page import data_uri
 from jaxrot.reports.report import REPORT_FILES, Picture, report_files
@@ -130,7 +131,7 @@ def predict_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[Predicti
     """Every scene's detections. Each host reads and predicts only its share."""
     share = own_share([scene.width * scene.height for scene in scenes])
     results = detector.predict_each([scenes[index].image for index in share], progress=is_first())
-    progress = tqdm(results, "Evaluating", len(share), leave=False, unit="scene", disable=None if is_first() else True)
+    progress = tqdm(results, "Evaluating", len(share), leave=False, unit="scene", disable=hides_bars())
     own = {}
     for found, index in zip(progress, share, strict=True):
         if isinstance(found, InputError):

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.devices import hosts
-from jaxrot.messages import draws_bars
+from jaxrot.messages import hides_bars
 
 logger = logging.getLogger(__name__)
 
@@ -78,10 +78,12 @@ class TensorBoard:
 class Progress:
     """Shows logged steps: beside a bar where one can be drawn, and as plain lines elsewhere."""
 
-    def __init__(self, start: int, steps: int) -> None:
-        self._start, self._steps, self._began = start, steps, time.monotonic()
-        shown = draws_bars() and logger.isEnabledFor(logging.INFO)
-        self.bar = tqdm(desc="Training", total=steps, initial=start, unit="step", dynamic_ncols=True, disable=not shown)
+    def __init__(self, start: int, steps: int, batch_size: int) -> None:
+        self._start, self._steps, self._batch_size = start, steps, batch_size
+        self._step, self._seconds = start, 0.0  # of training alone, up to the last line
+        self.bar = tqdm(
+            desc="Training", total=steps, initial=start, unit="step", dynamic_ncols=True, disable=hides_bars()
+        )
 
     def __call__(self, step: int, metrics: Metrics) -> None:
         measures = [
@@ -90,7 +92,9 @@ class Progress:
         speed = f"{metrics['tiles_per_second']:.1f} tiles/s, {metrics['data_wait']:.0%} waiting for data"
         status = ", ".join([f"loss {metrics['loss']:.4f}", *measures, speed])
         if self.bar.disable:
-            left = (time.monotonic() - self._began) / (step - self._start) * (self._steps - step)
+            self._seconds += (step - self._step) * self._batch_size / metrics["tiles_per_second"]
+            self._step = step
+            left = self._seconds / (step - self._start) * (self._steps - step)
             logger.info("Step %d/%d: %s, ETA %s", step, self._steps, status, tqdm.format_interval(left))
         else:
             self.bar.set_postfix_str(status)

@@ -132,7 +132,7 @@ class _Monitor:
             self._writer = stack.enter_context(closing(CheckpointWriter(workdir, start, steps, loop.keep_checkpoints)))
             workdir.rewind(start)
             seconds = max((line["seconds"] for line in workdir.read_log()), default=0.0)
-            self._progress = stack.enter_context(closing(Progress(start, steps)))
+            self._progress = stack.enter_context(closing(Progress(start, steps, batch_size)))
         self._meter = Meter(start, seconds, batch_size, feed)
 
     def finish(self, step: int, outcome: Outcome, sampled: State | None = None) -> None:

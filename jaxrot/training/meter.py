@@ -44,7 +44,7 @@ class Meter:
             "loss": means["loss"],
             "learning_rate": learning_rate,
             **{name: mean for name, mean in means.items() if math.isfinite(mean)},
-            "tiles_per_second": round(self._batch_size * (step - self._step) / (now - self._time), 3),
+            "tiles_per_second": self._batch_size * (step - self._step) / (now - self._time),
             "data_wait": round((self._feed.waited - self._waited) / (now - self._time), 4),
         }
         self._step, self._time, self._waited = step, now, self._feed.waited

@@ -14,11 +14,13 @@ import pytest
 from PIL import Image
 
 from data_pipeline.dataset import Scene, fingerprint, open_dataset
+from jaxrot.evaluation.protocols import find_protocol
 from jaxrot.evaluation.score import score_files
 from jaxrot.outputs import Origin, Outputs
 from jaxrot.reports.evaluate_split import evaluate_split
 from jaxrot.reports.plots import Series, histogram, line_chart
 from jaxrot.reports.report import fold_matrix
+from jaxrot.training.tile_sample import TileSample
 from tests.inference.planted import corners, make_detector, plant
 
 CLASSES = ("<script>x</script>", "plane")
@@ -45,6 +47,11 @@ def evaluate(root, out, split="val", trained_on=frozenset({"other"}), log=(), **
     return evaluate_split(
         detector, open_dataset(root, [split], CLASSES), split, out=out, trained_on=trained_on, log=log
     )
+
+
+def sample(root):
+    detector, scenes = make_detector(data__classes=CLASSES), open_dataset(root, ["val"], CLASSES).splits["val"]
+    return TileSample(detector.config, scenes, 5).score(detector, find_protocol("dota-v1.0"))
 
 
 class Page(HTMLParser):
@@ -123,11 +130,11 @@ from jaxrot.devices import hosts
 hosts.connect({address!r}, 2, int(sys.argv[1]), slurm=False, timeout=60)
 from pathlib import Path
 from jaxrot.inference import reading
-from tests.evaluation.test_run import evaluate, json
+from tests.evaluation.test_run import evaluate, json, sample
 opened, open_image = [], reading.open_source
 reading.open_source = lambda path, radiometry: opened.append(path.stem) or open_image(path, radiometry)
 metrics = evaluate(Path({str(root)!r}), Path(sys.argv[2]))
-Path(sys.argv[2] + ".json").write_text(json.dumps([opened, metrics]))
+Path(sys.argv[2] + ".json").write_text(json.dumps([opened, [metrics, sample(Path({str(root)!r}))]]))
 """
     env = {**os.environ, "JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     runs = [subprocess.Popen([sys.executable, "-c", script, str(k), tmp_path / str(k)], env=env) for k in range(2)]
@@ -138,7 +145,7 @@ Path(sys.argv[2] + ".json").write_text(json.dumps([opened, metrics]))
             run.kill()
     (first, metrics), (second, other_metrics) = (json.loads((tmp_path / f"{k}.json").read_text()) for k in range(2))
     assert (first, sorted(second)) == (["three"], ["<i>one", "two"])
-    assert metrics == other_metrics == evaluate(root, None)
+    assert metrics == other_metrics == [evaluate(root, None), sample(root)]
     assert (tmp_path / "0/report.html").exists() and not (tmp_path / "1").exists()
 
 

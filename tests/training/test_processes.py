@@ -51,7 +51,10 @@ def test_a_run_moves_from_four_devices_to_one_and_back(words, train, workdir, un
 
 
 def test_two_slurm_tasks_stop_together_when_one_is_signalled(words, train, workdir, unbroken):
-    pair = launch_pair(words(workdir), stand_in=True, slurm=True, environments=({}, {"MISHAPS": "SIGTERM@5"}))
+    pair = launch_pair(
+        words(workdir), stand_in=True, slurm=True, environments=({}, {"MISHAPS": "SIGTERM@5"}), SAMPLED="2"
+    )
+    assert "sample_ap50" in workdir.read_log()[1]
     assert [result.returncode for result in pair] == [143, 143], pair
     assert "on 4 CPU device(s)" in pair[0].stderr and "Step" not in pair[1].stderr
     assert workdir.steps() == [4, 6]
