@@ -76,7 +76,7 @@ class TensorBoard:
 
 
 class Progress:
-    """Shows logged steps: beside a bar where one can be drawn, and as plain lines elsewhere."""
+    """Prints a line for each logged step, above a bar where one can be drawn."""
 
     def __init__(self, start: int, steps: int, batch_size: int) -> None:
         self._start, self._steps, self._batch_size = start, steps, batch_size
@@ -91,13 +91,10 @@ class Progress:
         ]
         speed = f"{metrics['tiles_per_second']:.1f} tiles/s, {metrics['data_wait']:.0%} waiting for data"
         status = ", ".join([f"loss {metrics['loss']:.4f}", *measures, speed])
-        if self.bar.disable:
-            self._seconds += (step - self._step) * self._batch_size / metrics["tiles_per_second"]
-            self._step = step
-            left = self._seconds / (step - self._start) * (self._steps - step)
-            logger.info("Step %d/%d: %s, ETA %s", step, self._steps, status, tqdm.format_interval(left))
-        else:
-            self.bar.set_postfix_str(status)
+        self._seconds += (step - self._step) * self._batch_size / metrics["tiles_per_second"]
+        self._step = step
+        left = self._seconds / (step - self._start) * (self._steps - step)
+        logger.info("Step %d/%d: %s, ETA %s", step, self._steps, status, tqdm.format_interval(left))
 
     def close(self) -> None:
         self.bar.close()

@@ -83,7 +83,7 @@ def test_a_notebook_gets_a_bar_and_a_quiet_logger_nothing(call, tmp_path, monkey
     call(first := Workdir(tmp_path / "first"))
     shown = capsys.readouterr().err
     last = first.read_log()[-1]
-    assert "12/12" in shown and f"loss {last['loss']:.4f}, draw {last['train_draw']:.2f}, " in shown
+    assert "100%" in shown and f"Step 12/12: loss {last['loss']:.4f}, draw {last['train_draw']:.2f}, " in shown
     assert "\r" in shown and "progress" not in shown and shown.count("Compiling") == 1
     assert not logging.getLogger("jaxrot").handlers
 
