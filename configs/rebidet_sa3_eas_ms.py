@@ -3,9 +3,10 @@
 python run.py --config=configs/rebidet_sa3_eas_ms.py
 """
 
+from ml_collections import ConfigDict
+
 import jaxrot.configs.rebidet_sa3_eas as base
 from jaxrot.configs.variants import apply_variant
-from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

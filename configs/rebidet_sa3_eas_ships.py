@@ -5,9 +5,10 @@ The paper reports all-point AP for it, which stands beside the 11-point AP in ev
     python run.py --config=configs/rebidet_sa3_eas_ships.py --data=DIR
 """
 
+from ml_collections import ConfigDict
+
 import jaxrot.configs.rebidet_sa3_eas as base
 from jaxrot.configs.variants import apply_variant
-from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -3,10 +3,10 @@
 python run.py --config=configs/retinanet.py
 """
 
-from jaxrot.configs.variants import apply_variant
 from ml_collections import ConfigDict
 
 from jaxrot.config.schema import default_config
+from jaxrot.configs.variants import apply_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -3,10 +3,10 @@
 python run.py --config=configs/retinanet_constraint.py
 """
 
-from jaxrot.configs.variants import apply_variant
 from ml_collections import ConfigDict
 
 from jaxrot.config.schema import default_config
+from jaxrot.configs.variants import apply_variant
 
 MERGE_NMS = {  # RotationDetection's thresholds between tiles; its other classes take 0.3
     0.2: ("small-vehicle", "ship", "storage-tank", "helicopter"),

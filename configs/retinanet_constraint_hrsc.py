@@ -3,9 +3,10 @@
 python run.py --config=configs/retinanet_constraint_hrsc.py
 """
 
+from ml_collections import ConfigDict
+
 import jaxrot.configs.retinanet_constraint as base
 from jaxrot.configs.variants import apply_variant
-from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/constraint_figure9.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import NO_AUGMENTATION, radii
-
 from jaxrot.sweep import Row, Sweep
 
 

@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/constraint_hrsc_cpu.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import NO_GATES
-
 from jaxrot.sweep import Row, Sweep
 
 

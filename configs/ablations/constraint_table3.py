@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/constraint_table3.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import CONSTRAINT_FIGURES, NO_AUGMENTATION, radii, resnet
-
 from jaxrot.sweep import Row, Sweep
 
 

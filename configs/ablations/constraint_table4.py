@@ -6,7 +6,6 @@ python run.py sweep --config=configs/ablations/constraint_table4.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import NO_AUGMENTATION, radii
-
 from jaxrot.sweep import Row, Sweep
 
 ITERATIONS = (

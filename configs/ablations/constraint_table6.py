@@ -6,7 +6,6 @@ python run.py sweep --config=configs/ablations/constraint_table6.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import CONSTRAINT_FIGURES, NO_AUGMENTATION, NO_GATES
-
 from jaxrot.sweep import Row, Sweep
 
 PENALTIES = {  # the option, and the published figures without and with the paper's mechanisms

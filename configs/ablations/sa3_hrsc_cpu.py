@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/sa3_hrsc_cpu.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import EAS, REDET, SA3, SA3_FIGURES
-
 from jaxrot.sweep import Row, Sweep
 
 

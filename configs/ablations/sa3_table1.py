@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/sa3_table1.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import MULTI_SCALE, REBIDET, SA3_FIGURES
-
 from jaxrot.sweep import Row, Sweep
 
 # The paper does not give its settings. These are those of MMRotate's RoI Transformer.

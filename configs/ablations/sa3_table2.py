@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/sa3_table2.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import AGNOSTIC, REBIDET, SA3, SA3_FIGURES
-
 from jaxrot.sweep import Row, Sweep
 
 

@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/sa3_table3.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import AGNOSTIC, MULTI_SCALE, REBIDET, SA3, SA3_FIGURES
-
 from jaxrot.sweep import Row, Sweep
 
 

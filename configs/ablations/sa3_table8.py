@@ -4,7 +4,6 @@ python run.py sweep --config=configs/ablations/sa3_table8.py --data=DIR
 """
 
 from jaxrot.configs.ablations._overrides import REDET
-
 from jaxrot.sweep import Row, Sweep
 
 

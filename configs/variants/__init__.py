@@ -4,10 +4,10 @@ This file sets what holds for any head. The files beside it shrink the shipped h
 shrinks it after calling `apply_variant`.
 """
 
-from jaxrot.configs.variants import retinanet, two_stage
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.configs.variants import retinanet, two_stage
 
 
 def apply_variant(config: ConfigDict, variant: str) -> ConfigDict:
@@ -54,7 +54,7 @@ def _few_large_objects(config: ConfigDict) -> None:
     config.augment.update(crop=-1, focus=0.6, shift=0.15, rotate=0.75, grey=0.0, swap_channels=0.0)
     config.model.pyramid.first_level = 3
     config.predict.update(nms=0.2, merge_nms=0.2)  # ships lie side by side
-    config.train.update(steps=12_000, checkpoint_every=1000, validate_every=0)
+    config.train.update(steps=12_000, checkpoint_every=1000)
     config.train.update(base_learning_rate=6e-3, plain_rate_factor=0.125)  # without it, most hidden units die
 
 

@@ -7,6 +7,7 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 
+from data_pipeline.boxes import turn_vector
 from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
 from jaxrot.geometry.boxes import (
     QUARTER_TURN,
@@ -16,7 +17,6 @@ from jaxrot.geometry.boxes import (
     swap_sides,
     to_le90,
     to_opencv,
-    turn_vector,
     wrap_angle,
 )
 
