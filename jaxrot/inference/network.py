@@ -69,7 +69,9 @@ class Network:
         if room not in self._programs:
             with targeting(self._target):
                 program = detection_program(self._model if room == 1 else self._model.with_room(room), self._mesh)
-            self._programs[room] = program.lower(self._variables, *self._fill([], [], room)).compile()
+            # Shapes, since JAX does not split a NumPy argument among devices once there are several processes.
+            shapes = (jax.ShapeDtypeStruct(blank.shape, blank.dtype) for blank in self._fill([], [], room))
+            self._programs[room] = program.lower(self._variables, *shapes).compile()
 
         def detect() -> Detections:
             inputs = jax.device_put(self._fill(pixels, extents, room), over_batch(self._mesh))
