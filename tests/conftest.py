@@ -41,3 +41,15 @@ def real_data():
     if not os.environ.get("JAXROT_TEST_DATA"):
         pytest.skip("JAXROT_TEST_DATA does not name a folder of real data")
     return Path(os.environ["JAXROT_TEST_DATA"])
+
+
+@pytest.fixture(scope="module")
+def optimised():
+    """Compiles as users do, with all of XLA's optimisations. Commands that a test starts do not inherit this."""
+    import jax
+
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
