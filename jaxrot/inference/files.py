@@ -104,8 +104,9 @@ def _predict(
                 if "geojson" in formats or (not formats and found.georeference):
                     _write_map(staging / f"{index}.geojson", path, found, detector.classes)
                 if found.preview:
-                    annotate(*found.preview, found[found.scores >= picture_score], detector.classes)
-                    found.preview[0].save(staging / f"{index}.png", compress_level=1)
+                    picture, factors = found.preview
+                    annotate(picture, factors, found[found.scores >= picture_score], detector.classes)
+                    picture.save(staging / f"{index}.png", compress_level=1)
                 stage_results(staging, index, path, result_texts({name: found}, detector.classes, detector.horizontal))
                 detections, capped_tiles = detections + len(found), capped_tiles + found.capped_tiles
             except InputError as error:

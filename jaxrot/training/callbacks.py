@@ -32,10 +32,11 @@ SHOWN = "train_"  # A head's diagnostics that begin so rise as it learns, and ar
 def reporting(workdir: Workdir, callbacks: Sequence[Callback] = ()) -> Iterator[Callback]:
     """One callback for the work directory's files and then `callbacks`. Each gets a dict of its own."""
     with closing(TensorBoard(workdir.events)) as tensorboard:
+        everyone: list[Callback] = [partial(write_logs, workdir), tensorboard, *callbacks]
 
         def report(step: int, metrics: Metrics) -> None:
             if metrics and hosts.is_first():
-                for callback in (partial(write_logs, workdir), tensorboard, *callbacks):
+                for callback in everyone:
                     callback(step, dict(metrics))
 
         yield report
