@@ -29,6 +29,6 @@ def defaults() -> ConfigDict:
     c.log_every = 50
     c.checkpoint_every = 1000
     c.keep_checkpoints = 3  # the latest ones; the best by validation AP50 is kept as well
-    c.validate_every = 10_000  # steps between scorings of `data.eval_split`; 0: only at the end
+    c.validate_every = 10_000  # steps between scorings of all of `data.eval_split`; 0: none, nor on a sample
     c.max_non_finite = 10  # stop after this many steps in a row with a non-finite loss or gradient
     return c
