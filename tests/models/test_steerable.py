@@ -71,10 +71,30 @@ def test_the_whole_backbone_commutes_with_a_quarter_turn(depth, train):
     assert turn_error(run(variables, turn(images, regular=False)), run(variables, images)) < 1e-4
 
 
-def test_refpn_commutes_with_a_quarter_turn():
-    pyramid, stages = Pyramid(LayerFactory(steerable=True), 16), [normal(1, side, side, 16) for side in (8, 4, 2, 1)]
+@pytest.mark.parametrize("upsample", ["nearest", "bilinear"])
+def test_refpn_commutes_with_a_quarter_turn(upsample):
+    pyramid = Pyramid(LayerFactory(steerable=True), 16, upsample=upsample)
+    stages = [normal(1, side, side, 16) for side in (8, 4, 2, 1)]
     variables, run = perturbed(pyramid, stages), jax.jit(pyramid.apply)
     assert turn_error(run(variables, [turn(x) for x in stages]), run(variables, stages)) < 1e-4
+
+
+@pytest.mark.parametrize("steerable", [True, False])
+def test_a_strided_layer_with_a_bias_commutes_with_a_quarter_turn_only_if_steerable(steerable):
+    """The bottom-up pass and the extra levels. An even side has no central cell to stride from, so this one is odd."""
+    layer, x = LayerFactory(steerable).conv(16, 3, 2, name="down", linear=True), normal(1, 9, 9, 16)
+    variables, run = perturbed(layer, x), jax.jit(layer.apply)
+    error = turn_error([run(variables, turn(x))], [run(variables, x)])
+    assert error < 1e-5 if steerable else error > 0.1
+
+
+def test_mixing_fields_commutes_with_an_eighth_of_a_turn():
+    """A quarter turn cannot tell C8 from C4. Within one cell, 45° is exact too: each field moves on by one."""
+    layer, x = SteerableConv(16, 1), normal(1, 1, 1, 24)
+    variables, run = perturbed(layer, x), jax.jit(layer.apply)
+    moved = run(variables, np.roll(x.reshape(3, 8), 1, axis=1).reshape(x.shape)).reshape(2, 8)
+    np.testing.assert_allclose(moved, np.roll(run(variables, x).reshape(2, 8), 1, axis=1), atol=1e-6)
+    assert np.ptp(moved, axis=1).min() > 0.01
 
 
 def test_only_the_bottom_up_pass_carries_fine_features_to_coarse_levels():

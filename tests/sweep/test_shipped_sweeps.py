@@ -1,5 +1,6 @@
-"""Every row of every shipped sweep loads and builds."""
+"""Every row of every shipped sweep loads, and its network traces."""
 
+import functools
 from pathlib import Path
 
 import jax
@@ -28,10 +29,47 @@ def build(config):
     return build_model(config)
 
 
+def outputs(module, *inputs, **keywords):
+    """The shapes of what a module returns as it is initialised. Nothing is compiled."""
+    return jax.eval_shape(lambda *given: module.init_with_output(jax.random.key(0), *given, **keywords)[0], *inputs)
+
+
+@functools.cache
+def stages(backbone):
+    return outputs(backbone, np.zeros((1, 64, 64, 3), np.float32), train=True)
+
+
+@functools.cache
+def levels(backbone, pyramid):
+    return outputs(pyramid, stages(backbone))
+
+
+def trace_losses(model):
+    """The names of the loss terms, and of the diagnostics. Rows share their backbones, so each is traced once."""
+    targets = Targets(np.ones((1, 2, 5), np.float32), np.zeros((1, 2), np.int32), np.ones((1, 2), bool))
+    keys = jax.random.split(jax.random.key(0), (1, KEYS_PER_IMAGE))
+    inputs = levels(model.backbone, model.pyramid), np.full((1, 2), 64), targets, keys, 0.5
+    return map(list, outputs(model.head, *inputs, method="losses"))
+
+
+@pytest.fixture(scope="module")
+def traced():
+    return set()
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_every_row_builds_and_the_sweep_is_in_the_docs(name):
+def test_every_rows_network_traces_and_the_sweep_is_in_the_docs(name, traced):
     for config in rows(name).values():
-        build(config)
+        model = build(config)
+        shapes = levels(model.backbone, model.pyramid)
+        # Of a gate's radius, only whether it is given and whether it is 0 changes the program.
+        config.loss.gates.update({key: config.loss.gates[key] and 1.0 for key in ("alpha", "beta")})
+        head = str([shapes, *(config.model[part].to_dict() for part in ("rpn", "roi", "retinanet")), config.loss])
+        if head not in traced:
+            traced.add(head)
+            terms, _ = trace_losses(model)
+            coders = config.model.roi.stages + 1 if config.model.kind == "two_stage" else 1
+            assert sum(term.endswith("box") for term in terms) == coders
     assert f"`{name}`" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
@@ -60,17 +98,6 @@ def test_rows_that_are_a_papers_model_equal_its_config(sweep, base, row, config)
 def test_losses_and_backbones_mix_with_either_detector(arguments):
     spec, *overrides = arguments.split()
     config, _ = load_config(spec, overrides)
-    model, key = build(config), jax.random.key(0)
-    targets = Targets(np.ones((1, 2, 5), np.float32), np.zeros((1, 2), np.int32), np.ones((1, 2), bool))
-    inputs = (
-        np.zeros((1, 64, 64, 3), np.float32),
-        np.full((1, 2), 64),
-        targets,
-        jax.random.split(key, (1, KEYS_PER_IMAGE)),
-        0.5,
-    )
-    (terms, diagnostics), _ = jax.eval_shape(
-        lambda: model.init_with_output(key, *jax.device_put(inputs), method="losses")
-    )
+    terms, diagnostics = trace_losses(build(config))
     assert any(name.endswith("box") for name in terms)
     assert any("gate_closed" in name for name in diagnostics) == (config.loss.name != "eas")
