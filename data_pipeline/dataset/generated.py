@@ -121,7 +121,8 @@ def draw_scene(random: np.random.Generator) -> tuple[PIL.Image.Image, list[tuple
 
 def _axes(length: float, width: float, angle: float) -> np.ndarray:
     """[2, 2]: maps an object's own frame to offsets in pixels."""
-    return np.column_stack(turn_vector(*np.diag([length, width]), np.float64(angle))) / 2
+    along, across = np.diag([length, width])
+    return np.column_stack(turn_vector(along, across, np.float64(angle))) / 2
 
 
 def _clutter(random: np.random.Generator, size: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -15,7 +15,8 @@ def grid_anchors(shape: Sequence[int], stride: int, cell: np.ndarray, origin: fl
     `cell` [A, 3] is (w, h, θ), with sides in cells. The first cell's centre is at (`origin`, `origin`), in pixels.
     """
     y, x = jnp.indices(tuple(shape), jnp.float32).reshape(2, -1, 1) * stride + origin
-    return from_columns(x, y, cell[:, 0] * stride, cell[:, 1] * stride, cell[:, 2])
+    w, h, angle = columns(jnp.asarray(cell))
+    return from_columns(x, y, w * stride, h * stride, angle)
 
 
 def anchor_rects(shape: tuple[int, ...], stride: int, scales: Sequence[float], ratios: Sequence[float]) -> jax.Array:
