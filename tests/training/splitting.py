@@ -1,4 +1,4 @@
-"""Prints a real detector's first two steps for several ways of cutting up one batch. It needs four devices."""
+"""Prints real detectors' first two steps for several ways of cutting up one batch. It needs four devices."""
 
 import json
 import sys
@@ -32,8 +32,11 @@ def first_steps(config, variables, devices, accumulate, forms):
     return {"metrics": metrics, "collectives": len(collectives), "in_loops": sum(each.in_loop for each in collectives)}
 
 
-if __name__ == "__main__":
-    spec, overrides, ways = json.loads(sys.argv[1])
+def each_way(spec, overrides, ways):
     config = networks.resolved_without_data(load_config(spec, overrides)[0])
     variables = initial_variables(config)
-    print(json.dumps([first_steps(config, variables, *way) for way in ways]))
+    return [first_steps(config, variables, *way) for way in ways]
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: each_way(*case) for name, case in json.loads(sys.argv[1]).items()}))
