@@ -10,6 +10,8 @@ from jaxrot.ops.structures import Candidates, Detections
 from jaxrot.ops.top_k import top_k
 
 _LIKELY = 0.3  # the score from which a detection is taken as a sign of more objects
+_REACH = 1.5  # between neighbours' centres, in their √area
+_CROWDED = 0.9  # the share of a crowd's objects that have a neighbour
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +35,7 @@ def detect(candidates: Candidates, selection: Selection) -> Detections:
     capped = jnp.asarray(best_dropped is not None and best_dropped > selection.score_threshold)
     if ranked is not None:
         likeliest = boxes[jnp.arange(len(boxes)), scores.argmax(axis=1) % boxes.shape[1]]
-        capped |= (ranked > 0) & still_finding(likeliest, scores.max(axis=1), ranked, selection)
+        capped |= (ranked > 0) & crowd_goes_on(likeliest, scores.max(axis=1), ranked, selection)
     return select_detections(boxes, scores, selection, capped)
 
 
@@ -60,11 +62,21 @@ def select_detections(
     return Detections(chosen[order], jnp.maximum(best, 0.0), labels[order], kept[order], capped)
 
 
-def still_finding(boxes: jax.Array, scores: jax.Array, count: jax.Array, selection: Selection) -> jax.Array:
-    """Whether the later half of `count` proposals, taken best first, found an object that the earlier half missed.
+def crowd_goes_on(boxes: jax.Array, scores: jax.Array, count: jax.Array, selection: Selection) -> jax.Array:
+    """Whether the worse half of `count` proposals still found new objects in a crowd, so that more would find more.
 
-    If so, those that a cap cut off would find more. `boxes` [R, 5] and `scores` [R] are what each proposal became.
+    `boxes` [R, 5] and `scores` [R] are what each proposal became, the best proposal first. Poor proposals also give
+    false positives, of which more room would only give more. Those lie scattered.
     """
     rank = jnp.arange(len(scores))
-    first_sights = geometry.nms(boxes, -rank, selection.nms, valid=scores > selection.score_threshold)
-    return jnp.any(first_sights & (2 * rank >= count))
+    found = geometry.nms(boxes, -rank, selection.nms, valid=scores > selection.score_threshold)
+    late = found & (2 * rank >= count)
+    return jnp.sum(late & _has_neighbour(boxes, found)) > _CROWDED * jnp.sum(late)
+
+
+def _has_neighbour(boxes: jax.Array, among: jax.Array) -> jax.Array:
+    """Whether each of `boxes` [R, 5] has one of about its size right beside it, `among` [R] the others."""
+    x, y, area = boxes[:, 0], boxes[:, 1], boxes[:, 2] * boxes[:, 3]
+    near = (x - x[:, None]) ** 2 + (y - y[:, None]) ** 2 < _REACH**2 * area
+    alike = (area < 2 * area[:, None]) & (area[:, None] < 2 * area)
+    return (near & alike & among & ~jnp.eye(len(boxes), dtype=bool)).any(axis=1)

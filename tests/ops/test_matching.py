@@ -11,7 +11,7 @@ from jaxrot import geometry
 from jaxrot.ops.anchors import anchor_rects, cluster_ratios
 from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.sampling import Sampler
-from jaxrot.ops.selection import Selection, select_detections, still_finding
+from jaxrot.ops.selection import Selection, crowd_goes_on, select_detections
 from jaxrot.ops.top_k import top_k
 from jaxrot.target import CPU, GPU, targeting
 
@@ -163,7 +163,18 @@ def test_a_tile_of_doubtful_boxes_alone_is_not_full():
     assert [select(boxes, gain * scores, Selection(0.05, 0.1, 3, 3)).capped for gain in (1, 2)] == [False, True]
 
 
-@pytest.mark.parametrize(("last_x", "last_score", "wanted"), [(11, 0.99, False), (90, 0.1, True), (90, 0.04, False)])
-def test_proposals_are_still_finding_only_if_a_late_one_sees_something_new(last_x, last_score, wanted):
-    boxes = np.float32([[x, 10, 8, 4, 0] for x in (10, 50, 51, last_x)])
-    assert still_finding(boxes, np.float32([0.5, 0.5, 0.9, last_score]), 4, Selection(0.05, 0.1, 9, 9)) == wanted
+@pytest.mark.parametrize(
+    ("sights", "wanted"),
+    [
+        ({}, False),
+        ({0: 10, 1: 50, 20: 90}, False),
+        ({0: 10, 20: 18, 29: 90}, False),  # one of the two late ones is on its own
+        ({0: 10, 1: 50, 9: 11, 20: 12, 21: 49, 29: 90}, False),  # the late ones see the same objects again
+        ({0: 10, 1: 50, 29: 58}, True),  # the late one is parked beside another
+    ],
+)
+def test_a_crowd_goes_on_if_late_proposals_find_new_objects_beside_others(sights, wanted):
+    boxes, scores = np.float32([[200 + 20 * k, 10, 8, 4, 0] for k in range(30)]), np.zeros(30)
+    for rank, x in sights.items():
+        boxes[rank, 0], scores[rank] = x, 0.6 + rank / 100
+    assert crowd_goes_on(boxes, scores, 30, Selection(0.05, 0.1, 9, 9)) == wanted
