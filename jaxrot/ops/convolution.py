@@ -14,7 +14,5 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
     """
     if not current_target().accelerator:
         return convolve_by_shape(x, kernel, stride)
-    # With a stride, the product would be fed by a strided slice, on which XLA's GPU compiler aborts in JAX 0.10.
-    if len(kernel) == stride == 1:
-        return x @ kernel[0, 0]
+    # Even 1 × 1: as matrix products they are no faster, and fed by a strided slice they abort JAX 0.10's compiler.
     return direct_convolve(x, kernel, stride, (len(kernel) // 2,) * 2)

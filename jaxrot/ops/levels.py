@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrot.ops.cpu import blend as cpu_blend
+from jaxrot.ops.gpu import blend as gpu_blend
 from jaxrot.target import current_target
 
 
@@ -50,35 +53,25 @@ def blend_rows(cells: jax.Array, index: jax.Array, weights: jax.Array) -> jax.Ar
 
     Only `cells` receives a gradient.
     """
-    # A CPU works through one RoI at a time, so that the K-fold copy of the rows stays in its cache.
-    return _blend(len(cells), not current_target().accelerator, cells, index, lax.stop_gradient(weights))
+    form = gpu_blend if current_target().accelerator else cpu_blend
+    return _blend(form, len(cells), cells, index, lax.stop_gradient(weights))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _blend(rows: int, in_turn: bool, cells: jax.Array, index: jax.Array, weights: jax.Array) -> jax.Array:
-    def read(roi: tuple[jax.Array, jax.Array]) -> jax.Array:
-        index, weights = roi
-        terms = (
-            cells.at[index[..., k]].get(mode="promise_in_bounds", wrap_negative_indices=False) * weights[..., k, None]
-            for k in range(index.shape[-1])
-        )
-        return functools.reduce(jnp.add, terms).astype(cells.dtype)
-
-    return lax.map(read, (index, weights)) if in_turn else read((index, weights))
+def _blend(form: ModuleType, rows: int, cells: jax.Array, index: jax.Array, weights: jax.Array) -> jax.Array:
+    return form.gather(cells, index, weights)
 
 
 def _blend_backward(
-    rows: int, in_turn: bool, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
+    form: ModuleType, rows: int, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
 ) -> tuple[jax.Array, None, None]:
-    def add(total: jax.Array, roi: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        index, weights, gradient = roi
+    def add(total: jax.Array, rois: tuple[jax.Array, ...]) -> jax.Array:
+        index, weights, gradient = rois
         shares = weights[..., None] * gradient[..., None, :]
-        return total.at[index].add(shares, mode="promise_in_bounds", wrap_negative_indices=False), None
+        return total.at[index].add(shares, mode="promise_in_bounds", wrap_negative_indices=False)
 
     zeros = jnp.zeros((rows, gradient.shape[-1]), jnp.result_type(gradient, saved[1]))
-    rois = (*saved, gradient)
-    total, _ = lax.scan(add, zeros, rois) if in_turn else add(zeros, rois)
-    return total.astype(gradient.dtype), None, None
+    return form.accumulate(add, zeros, (*saved, gradient)).astype(gradient.dtype), None, None
 
 
-_blend.defvjp(lambda rows, in_turn, cells, *reads: (_blend(rows, in_turn, cells, *reads), reads), _blend_backward)
+_blend.defvjp(lambda form, rows, cells, *reads: (_blend(form, rows, cells, *reads), reads), _blend_backward)

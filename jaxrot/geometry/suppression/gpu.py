@@ -42,7 +42,7 @@ def greedy(beats: Callable, table: jax.Array, group: jax.Array, threshold: jax.A
         def improve(_: jax.Array, guesses: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             return alive & (rivals & _pack(guesses[0]) == 0).all(axis=1), guesses[0]
 
-        guess, before = lax.fori_loop(0, _ROUNDS, improve, (block_at(keep, start) & alive, alive))
+        guess, before = lax.fori_loop(0, _ROUNDS, improve, (block_at(keep, start) & alive, alive), unroll=True)
         return start + block * (guess == before).all(), lax.dynamic_update_slice_in_dim(keep, guess, start, 0)
 
     return lax.while_loop(lambda state: state[0] < count, settle, settle((0, places < count), first=True))[1][:size]
