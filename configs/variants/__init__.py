@@ -66,7 +66,7 @@ def _demo(config: ConfigDict) -> None:
     config.data.update(name="demo", generated_scenes=150, protocol="", oversample=0.0)
     config.data.update(fit=False, tile=(128, 128), gap=48, scales=(1.0,))
     config.augment.update(rotate=0.0, grey=0.0, swap_channels=0.0)
-    config.predict.update(candidates=800, max_detections=200)
+    config.predict.update(candidates=2000, max_detections=200)
     config.train.steps = 1000
 
 

@@ -12,7 +12,7 @@ def shrink(config: ConfigDict, variant: str) -> None:
         stage.stds = (*stage.stds[:4], stage.stds[0])
 
     if variant == "demo":
-        rpn.update(samples=64, train_candidates=100, train_proposals=100, candidates=1000, proposals=200)
+        rpn.update(samples=64, train_candidates=100, train_proposals=100, candidates=3000, proposals=800)
         roi.update(hidden=128, samples=32)
     elif config.data.fit:  # a few large objects
         rpn.update(scales=(2.5,), samples=64, train_candidates=100, train_proposals=100, candidates=400, proposals=200)

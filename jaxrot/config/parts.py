@@ -86,6 +86,12 @@ def shipped_heads() -> list[HeadConfig]:
     return [HEAD.defaults(name) for name in HEAD.shipped()]
 
 
+def adjustable_keys(config: ConfigDict) -> list[str]:
+    """The keys of the head and the backbone on which their weights do not depend."""
+    parts = ((role, role.read(config)) for role in (HEAD, BACKBONE))
+    return [key for role, part in parts for key, _, uses in walk(part, role.prefix(part)) if uses.get("adjustable")]
+
+
 def unused_keys(config: ConfigDict) -> set[str]:
     """The keys of the shipped heads that are not the config's own, or all of them if its head may not be loaded."""
 

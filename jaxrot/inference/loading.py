@@ -13,8 +13,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import apply_overrides
-from jaxrot.config.parts import BACKBONE, HEAD
-from jaxrot.config.settings import walk
+from jaxrot.config.parts import adjustable_keys
 from jaxrot.outputs import Origin
 
 if TYPE_CHECKING:
@@ -86,10 +85,8 @@ def _open(
 
 def read_config(workdir: str | os.PathLike, overrides: Sequence[str] = (), trust_code: bool = False) -> ConfigDict:
     """A work directory's config with the overrides that a trained model can take. Shipped parts import no JAX here."""
-    config, adjustable = Workdir(workdir).open_config(trust_code), list(ADJUSTABLE)
-    for role in (HEAD, BACKBONE):
-        part = role.read(config)
-        adjustable += [key for key, _, uses in walk(part, role.prefix(part)) if uses.get("adjustable")]
+    config = Workdir(workdir).open_config(trust_code)
+    adjustable = [*ADJUSTABLE, *adjustable_keys(config)]
     for key in (override.partition("=")[0] for override in overrides):
         if not key.startswith("predict.") and key not in adjustable:
             raise InputError(f"{key} cannot be set for a trained model. These can: predict.*, {', '.join(adjustable)}.")

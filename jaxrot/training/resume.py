@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import Checkpoint, latest_checkpoint
 from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.config.parts import adjustable_keys
 from jaxrot.config.stored import differences
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ def check_same_run(workdir: Workdir, config: ConfigDict) -> None:
     changed = [
         f"  {key}: was {old!r}, is now {new!r}\n"
         for key, (old, new) in differences(workdir.read_config(), config).items()
-        if not key.startswith(_FREE_KEYS)
+        if not key.startswith(_FREE_KEYS) and key not in adjustable_keys(config)
     ]
     if changed:
         raise InputError(

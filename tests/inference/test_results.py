@@ -70,7 +70,7 @@ def test_a_file_that_would_not_be_written_is_not_in_the_way(out, tmp_path):
 
 
 def test_a_file_that_appears_during_the_run_is_not_replaced(out, scene, monkeypatch):
-    monkeypatch.setattr(files, "draw_legend", lambda *_: (out / "scene.geojson").write_text("mine"))
+    monkeypatch.setattr(files, "annotate", lambda *_: (out / "scene.geojson").write_text("mine"))
     with pytest.raises(InputError, match=r"scene\.geojson"):
         predict(out, scene)
     assert visible(out) == {"scene.geojson": b"mine"}

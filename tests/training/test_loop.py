@@ -123,6 +123,11 @@ def test_more_steps_extend_a_run_on_the_new_schedule(train, finished):
     assert finished.read_config().train.steps == 24
 
 
+def test_a_heads_caps_on_prediction_may_change_and_those_on_training_may_not(train, finished):
+    assert train(finished, "--config.model.rpn.proposals=77").returncode == 0
+    assert train(finished, "--config.model.rpn.train_proposals=77").returncode == 2
+
+
 def test_another_config_is_refused_and_its_keys_are_named(train, finished, unbroken):
     result = train(finished, "--config.seed=3", momentum=0.5, log_every=2)
     assert result.returncode == 2
