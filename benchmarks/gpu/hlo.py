@@ -9,7 +9,8 @@ _COMPUTATION = re.compile(r"(ENTRY )?%(\S+) \(.*\{$")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%\S+ = (\(.*?\)|\S+) ([\w-]+)\((.*)")
 _CALLEES = re.compile(r"(?:body|condition|calls|to_apply|_computation)=%([\w.-]+)|branch_computations=\{(.*?)\}")
 _ARRAY = re.compile(r"(\w+)\[([\d,]*)\]")
-_COLLECTIVE = re.compile(r"(all-reduce|all-gather|all-to-all|reduce-scatter|collective-\w+)(-start)?$")
+# One that runs in the background is counted where it ends, since its start's shape may repeat the operands.
+_COLLECTIVE = re.compile(r"(all-reduce|all-gather|all-to-all|reduce-scatter|collective-\w+)(-done)?$")
 _CONTROL = {"while", "conditional", "call", "async-start"}
 _NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier", *_CONTROL}
 
