@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from data_pipeline.cache import cache_dir
 from data_pipeline.errors import InputError
+from data_pipeline.files import file_hash
 from data_pipeline.images import read_georeference, source_files, verify_image
 from data_pipeline.images.pictures import unreadable
 from data_pipeline.images.signatures import read_format
@@ -74,7 +75,6 @@ def content_key(scene: Scene) -> str:
 
 def _hash_file(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Make it readable, or remove it.") from error

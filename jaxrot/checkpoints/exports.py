@@ -8,7 +8,8 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from data_pipeline.errors import InputError
-from jaxrot.checkpoints.workdir import FORMAT_VERSION, Workdir, replace_bytes
+from data_pipeline.files import replace_bytes
+from jaxrot.checkpoints.workdir import FORMAT_VERSION, Workdir
 
 _BLOCK = 128  # values: the 512 bytes of a disk's sector
 

@@ -22,8 +22,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from data_pipeline.errors import InputError
+from data_pipeline.files import file_hash
 from jaxrot.checkpoints.exports import read_export
-from jaxrot.checkpoints.workdir import FORMAT_VERSION, Workdir, file_hash
+from jaxrot.checkpoints.workdir import FORMAT_VERSION, Workdir
 from jaxrot.devices.mesh import to_host
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,5 @@
 """A work directory's files and their format version. docs/formats.md describes them."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from data_pipeline.files import read_json, replace_bytes, replace_text
 from jaxrot.config import user_code
 from jaxrot.config.parts import LOSS, ROLES
 from jaxrot.config.stored import FORMAT_VERSION, config_from_dict, config_to_dict
@@ -169,33 +169,6 @@ class Workdir:
             yield
         finally:
             lock.release()
-
-
-def read_json(path: Path, remedy: str = "Correct it, or restore it from a copy.") -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}. {remedy}") from error
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def replace_text(path: Path, text: str) -> None:
-    replace_bytes(path, text.encode())
-
-
-def replace_bytes(path: Path, content: bytes) -> None:
-    """Leaves either the old file or the new one, whenever the process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 def _read_lines(path: Path) -> list[dict]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxrot.checkpoints.workdir import replace_text
+from data_pipeline.files import replace_text
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.inference.predictions import Predictions, quad_bounds
 from jaxrot.outputs.encoding import from_file_name

@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from data_pipeline.errors import InputError
+from data_pipeline.files import file_hash
 from data_pipeline.images import read_georeference, source_files
 from data_pipeline.images.pictures import unreadable
-from jaxrot.checkpoints.workdir import file_hash
 from jaxrot.inference.dota_files import lines_by_image
 from jaxrot.inference.names import field_safe, file_safe
 from jaxrot.outputs import Outputs

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import filelock
 
 from data_pipeline.errors import InputError
-from jaxrot.checkpoints.workdir import file_hash, read_json, replace_text
+from data_pipeline.files import file_hash, read_json, replace_text
 from jaxrot.outputs.encoding import from_file_name, to_file_name
 from jaxrot.outputs.unrecorded import find_unrecorded
 

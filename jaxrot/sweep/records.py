@@ -6,8 +6,9 @@ from typing import Any
 
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
+from data_pipeline.files import read_json, replace_text
 from data_pipeline.scene import content_key
-from jaxrot.checkpoints.workdir import FORMAT_VERSION, read_json, replace_text
+from jaxrot.checkpoints.workdir import FORMAT_VERSION
 from jaxrot.config.code_record import changed_code, code_record
 from jaxrot.config.stored import config_from_dict, config_to_dict, differences
 from jaxrot.sweep.plan import Run

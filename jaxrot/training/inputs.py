@@ -13,10 +13,11 @@ from ml_collections import ConfigDict
 
 from data_pipeline.dataset import Dataset, Scene, fingerprint
 from data_pipeline.errors import InputError
+from data_pipeline.files import file_hash
 from data_pipeline.labels.objects import NO_OBJECTS
 from data_pipeline.scene import content_key
 from jaxrot.checkpoints.exports import run_id
-from jaxrot.checkpoints.workdir import Workdir, file_hash
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.code_record import changed_code, code_record
 from jaxrot.training.resume import start_anew
 

@@ -9,7 +9,8 @@ import pytest
 
 import jaxrot
 from data_pipeline.dataset.generated import generate_dataset
-from jaxrot.checkpoints.workdir import FORMAT_VERSION, Workdir, file_hash
+from data_pipeline.files import file_hash
+from jaxrot.checkpoints.workdir import FORMAT_VERSION, Workdir
 from tests.training.comparing import final_state
 from tests.training.launch import ROOT, launch
 
