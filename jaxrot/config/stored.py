@@ -13,7 +13,7 @@ from jaxrot.config.parts import ROLES, unused_keys
 from jaxrot.config.schema import default_config
 from jaxrot.config.settings import as_tuples, flatten
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # By version: the keys that its configs may lack, each with the value that means what those runs did.
 # A new key of a part in use, or of any other section, needs a new version and a line here. A new head needs neither.
@@ -34,7 +34,8 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "model.retinanet.steerable": False,
         "predict.room": 16,
         "train.plain_rate_factor": 1.0,
-    }
+    },
+    2: {},
 }
 
 
