@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import shapely
+
 from data_pipeline.cache import cache_dir
 from data_pipeline.errors import InputError
 from data_pipeline.files import file_hash
@@ -19,7 +21,10 @@ _FORMAT = 2  # raise it when the same files would give other facts
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """One whole image. `objects` is None in a split without labels."""
+    """One whole image. `objects` is None in a split without labels.
+
+    Nothing outside its `area`, or inside an `ignored` region, is trained on or scored.
+    """
 
     name: str
     image: Path
@@ -27,6 +32,8 @@ class Scene:
     height: int
     objects: Objects | None
     label_file: Path | None = None
+    ignored: tuple[shapely.Geometry, ...] = ()  # valid polygons, in scene pixels
+    area: shapely.Geometry | None = None  # where the labels are complete, in scene pixels; None: everywhere
 
 
 class ImageFacts(NamedTuple):
