@@ -1,7 +1,9 @@
 """Between boxes (cx, cy, w, h, θ) and their corners, by the convention of `jaxrot.geometry`.
 
-Labels and detections are NumPy arrays in float64, and are handled without importing JAX. `box_corners` and
-`least_rectangles` compute with the library of the array that they are given, so `jaxrot.geometry` compiles them too.
+Labels and detections are NumPy arrays in float64, and are handled without importing JAX. The functions of an `Array`
+compute with the library of the array that they are given, so `jaxrot.geometry` compiles them too.
+
+Where objects have headings, the edge from a quad's first corner to its second is the front. Any affine map keeps that.
 """
 
 from typing import Any
@@ -48,3 +50,17 @@ def le90_boxes(quads: np.ndarray) -> np.ndarray:
     x, y, w, h, angle = least_rectangles(quads).T
     angle = (angle + (w < h) * np.pi / 2) % np.pi
     return np.column_stack([x, y, np.maximum(w, h), np.minimum(w, h), angle - np.pi * (angle >= np.pi / 2)])
+
+
+def quad_headings(quads: Array) -> Array:
+    """[..., 4, 2] -> the direction [...] from the centre to the middle of the first edge, as θ is, in [−π, π)."""
+    xp = quads.__array_namespace__()
+    ahead = (quads[..., 0, :] - quads[..., 3, :]) + (quads[..., 1, :] - quads[..., 2, :])
+    angle = xp.arctan2(ahead[..., 1], ahead[..., 0])
+    return xp.where(angle >= np.pi, -angle, angle)
+
+
+def front_first(quads: np.ndarray, headings: np.ndarray) -> np.ndarray:
+    """Renumbers the corners of quads [N, 4, 2], so that the edge that best faces each of `headings` [N] is first."""
+    options = quads[:, (np.arange(4)[:, None] + np.arange(4)) % 4]  # [N, 4, 4, 2]
+    return options[np.arange(len(quads)), np.cos(quad_headings(options) - headings[:, None]).argmax(1)]

@@ -29,7 +29,7 @@ _RULES: list[tuple[Rule, str, str]] = [
     (POSITIVE, "augment.", "min_side"),
     (one_of("auto", "float32", "bfloat16"), "model.", "dtype"),
     (POSITIVE, "train.", "epochs steps batch_size learning_rate base_learning_rate log_every checkpoint_every"),
-    (POSITIVE, "train.", "accumulate base_batch_size clip_norm keep_checkpoints max_non_finite"),
+    (POSITIVE, "train.", "minutes accumulate base_batch_size clip_norm keep_checkpoints max_non_finite"),
     (NOT_NEGATIVE, "train.", "weight_decay warmup_steps bias_gradient_factor plain_rate_factor validate_every"),
     (SHARE, "train.", "momentum decay_at warmup_share warmup_start"),
     (one_of("sgd", "adamw", "muon"), "train.", "optimizer"),

@@ -59,6 +59,13 @@ class HeadConfig(PartConfig):
         """The settings with which to go on with a run that `saved` these values. What still differs is refused."""
         return self
 
+    def with_headings(self) -> Self:
+        """The settings that build a head for `data.heading`: it learns `Targets.headings`, and gives its own."""
+        raise InputError(
+            "data.heading is set, but this model.kind predicts no headings. "
+            "Use the config `auto` or `exact_sa3`, or set data.heading=False."
+        )
+
     def build(self, spec: Any, num_classes: int, box_loss: Any) -> Any:
         """The `Head` for features of this `FeatureSpec`."""
         raise InputError(f"{type(self).__name__} is no head: it has no build(spec, num_classes, box_loss).")

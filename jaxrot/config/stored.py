@@ -35,7 +35,10 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "predict.room": 16,
         "train.plain_rate_factor": 1.0,
     },
-    2: {},
+    2: {
+        "data.heading": False,
+        "train.minutes": None,
+    },
 }
 
 

@@ -10,6 +10,7 @@ def defaults() -> ConfigDict:
     c.init_from = ""  # a work directory or an export whose weights the run starts from
     c.epochs = 12.0
     c.steps = placeholder(int)  # overrides the epochs; the warm-up and every schedule scale with it
+    c.minutes = placeholder(float)  # of the whole command: `steps`, unless set, becomes as many as fit
     c.batch_size = 4  # over all devices and hosts
     c.accumulate = 1  # micro-batches that each batch is cut into, to save memory
     c.optimizer = "sgd"  # or "adamw" or "muon"

@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 from ml_collections import ConfigDict
 
-from data_pipeline.boxes import box_corners
 from data_pipeline.errors import InputError
 from data_pipeline.read_ahead import read_ahead
 from jaxrot.config.parts import head_config
@@ -115,8 +114,8 @@ class Detector:
             windows = np.minimum(windows.reshape(-1, 4), job.size * 2)
             views.append(self._merge([found for _, found in parts], windows))
         found = average_views(views)
-        found = found[found.scores > self.config.predict.score_threshold]
-        quads = box_corners(found.boxes) * job.to_image  # rectangles on the ground, whatever the pixels' shape
+        found = replace(found[found.scores > self.config.predict.score_threshold], directed=self.config.data.heading)
+        quads = found.rectangles() * job.to_image  # rectangles on the ground, whatever the pixels' shape
         found = replace(found, quads=quads, georeference=job.georeference, preview=job.preview)
         return ImagePredictions(
             **vars(found), classes=self.classes, image=job.image, radiometry=radiometry(self.config)

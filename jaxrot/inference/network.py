@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from data_pipeline.boxes import box_corners
+from data_pipeline.boxes import box_corners, front_first
 from jaxrot.devices.mesh import data_mesh, over_batch, replicated, to_host
 from jaxrot.inference.predictions import Predictions
 from jaxrot.ops.structures import Detections
@@ -103,8 +103,11 @@ class Network:
 def fetch(detections: Future[Detections]) -> list[Predictions]:
     """Waits for a batch, and gives each tile's detections in input pixels."""
     tiles = []
-    for boxes, scores, labels, valid, capped in zip(*jax.device_get(detections.result()), strict=True):
+    *fields, headings = jax.device_get(detections.result())
+    for tile, (boxes, scores, labels, valid, capped) in enumerate(zip(*fields, strict=True)):
         real = valid & np.isfinite(boxes).all(1) & (boxes[:, 2:4] > 0).all(1)
         quads = box_corners(boxes[real].astype(np.float64))
-        tiles.append(Predictions(quads, scores[real].astype(np.float64), labels[real], int(capped)))
+        if directed := headings is not None:
+            quads = front_first(quads, headings[tile][real])
+        tiles.append(Predictions(quads, scores[real].astype(np.float64), labels[real], int(capped), directed=directed))
     return tiles

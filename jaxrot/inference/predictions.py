@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from data_pipeline.boxes import le90_boxes
+from data_pipeline.boxes import box_corners, front_first, le90_boxes, quad_headings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -30,6 +30,7 @@ class Predictions:
     capped_tiles: int = 0  # tiles in which a cap on proposals or detections cut off likely objects
     georeference: Georeference | None = None
     preview: tuple[Image, np.ndarray] | None = None  # if asked for: the image shrunk, and the (x, y) factors to it
+    directed: bool = False  # whether the edge from each quad's first corner to its second is the object's front
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -42,6 +43,16 @@ class Predictions:
     def boxes(self) -> np.ndarray:
         """[N, 5] (cx, cy, w, h, θ), le90."""
         return le90_boxes(self.quads)
+
+    @property
+    def headings(self) -> np.ndarray | None:
+        """[N] radians in [−π, π) from the centre towards the front, measured as θ is; None without `data.heading`."""
+        return quad_headings(self.quads) if self.directed else None
+
+    def rectangles(self) -> np.ndarray:
+        """The corners [N, 4, 2] of `boxes`, clockwise on screen. A front edge stays the first."""
+        corners, headings = box_corners(self.boxes), self.headings
+        return corners if headings is None else front_first(corners, headings)
 
     def best_first(self) -> Self:
         """The same detections by falling score. Ties keep their order."""
@@ -56,6 +67,7 @@ def concatenate(parts: Sequence[Predictions]) -> Predictions:
         np.concatenate([part.scores for part in parts]),
         np.concatenate([part.labels for part in parts]),
         sum(part.capped_tiles for part in parts),
+        directed=any(part.directed for part in parts),
     )
 
 

@@ -32,7 +32,8 @@ def build_model(config: ConfigDict) -> DetectionModel:
     factory = LayerFactory(spec.orientations == ORIENTATIONS, compute_dtype(config.model.dtype))
     pyramid = Pyramid(factory, **config.model.pyramid, top_level=spec.strides[-1].bit_length() - 1)
     box_loss = build_box_loss(**config.loss.to_dict())
-    head = head_config(config).build(pyramid.spec(spec), len(config.data.classes), box_loss)
+    settings = head_config(config).with_headings() if config.data.heading else head_config(config)
+    head = settings.build(pyramid.spec(spec), len(config.data.classes), box_loss)
     selection = Selection(**{field.name: config.predict[field.name] for field in dataclasses.fields(Selection)})
     return DetectionModel(backbone, pyramid, head, selection)
 

@@ -59,7 +59,8 @@ class DetectionModel(nn.Module):
         """
         # Masking a NaN afterwards would still spoil the gradient, so padding becomes a harmless box first.
         boxes = jnp.where(targets.valid[..., None], targets.boxes, jnp.array([0.0, 0.0, 1.0, 1.0, 0.0]))
-        targets = Targets(boxes, jnp.where(targets.valid, targets.labels, 0), targets.valid)
+        headings = None if targets.headings is None else jnp.where(targets.valid, targets.headings, 0.0)
+        targets = Targets(boxes, jnp.where(targets.valid, targets.labels, 0), targets.valid, headings)
         return self.head.losses(self.features(images, train=True), extents, targets, keys, progress)
 
     def detect(self, images: jax.Array, extents: jax.Array) -> Detections:

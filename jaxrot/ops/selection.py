@@ -31,16 +31,20 @@ class Selection:
 
 def detect(candidates: Candidates, selection: Selection) -> Detections:
     """One image's detections from a head's candidates."""
-    boxes, scores, best_dropped, ranked = candidates
+    boxes, scores, best_dropped, ranked, headings = candidates
     capped = jnp.asarray(best_dropped is not None and best_dropped > selection.score_threshold)
     if ranked is not None:
         likeliest = boxes[jnp.arange(len(boxes)), scores.argmax(axis=1) % boxes.shape[1]]
         capped |= (ranked > 0) & crowd_goes_on(likeliest, scores.max(axis=1), ranked, selection)
-    return select_detections(boxes, scores, selection, capped)
+    return select_detections(boxes, scores, selection, capped, headings)
 
 
 def select_detections(
-    boxes: jax.Array, scores: jax.Array, selection: Selection, capped: jax.Array | bool = False
+    boxes: jax.Array,
+    scores: jax.Array,
+    selection: Selection,
+    capped: jax.Array | bool = False,
+    headings: jax.Array | None = None,
 ) -> Detections:
     """Keeps the scores above the threshold, suppresses overlaps within each class, and returns the best.
 
@@ -49,6 +53,7 @@ def select_detections(
         scores: [R, C].
         selection: the thresholds and caps.
         capped: whether an earlier cap has already cut off likely objects.
+        headings: [R], if there are any.
     """
     classes = scores.shape[1]
     top, index = top_k(scores.ravel(), selection.candidates)
@@ -59,7 +64,8 @@ def select_detections(
     overflow = (jnp.sum(scores > selection.score_threshold) > len(top)) | (jnp.sum(kept) > len(best))
     # An untrained network passes the threshold everywhere, and more room would only hold more of that.
     capped = (capped | overflow) & (top[0] >= _LIKELY)
-    return Detections(chosen[order], jnp.maximum(best, 0.0), labels[order], kept[order], capped)
+    headings = None if headings is None else headings[rows[order]]
+    return Detections(chosen[order], jnp.maximum(best, 0.0), labels[order], kept[order], capped, headings)
 
 
 def crowd_goes_on(boxes: jax.Array, scores: jax.Array, count: jax.Array, selection: Selection) -> jax.Array:

@@ -33,15 +33,17 @@ class Targets(NamedTuple):
     boxes: jax.Array  # [N, 5] le90
     labels: jax.Array  # [N] int32
     valid: jax.Array  # [N] bool
+    headings: jax.Array | None = None  # [N] with `data.heading`: radians towards the front, measured as θ is
 
 
 class Candidates(NamedTuple):
-    """A head's scored boxes in one network input, before NMS. The last two fields tell when it needs more room."""
+    """A head's scored boxes in one network input, before NMS. `best_dropped` and `ranked` ask for more room."""
 
     boxes: jax.Array  # [R, C, 5] le90, in input pixels; or [R, 1, 5] when the classes share a box
     scores: jax.Array  # [R, C]: from 0 to 1, and 0 in rows that hold nothing
     best_dropped: jax.Array | None = None  # []: the highest score of a box that a cap of the head's left out
     ranked: jax.Array | None = None  # []: if the rows are proposals, best first, and a cap cut more off: their number
+    headings: jax.Array | None = None  # [R] radians towards the front, measured as θ is
 
 
 class Detections(NamedTuple):
@@ -52,3 +54,4 @@ class Detections(NamedTuple):
     labels: jax.Array  # [K] int32
     valid: jax.Array  # [K] bool
     capped: jax.Array  # [] bool: a cap on proposals, candidates or detections cut off likely objects
+    headings: jax.Array | None = None  # [K] radians: the side of the box that best faces this way is its front

@@ -14,6 +14,7 @@ from jax import lax
 from ml_collections import ConfigDict
 
 from data_pipeline.batch import Batch
+from data_pipeline.boxes import quad_headings
 from data_pipeline.labels.objects import class_key
 from data_pipeline.tiling import PAD_COLOUR
 from jaxrot import geometry
@@ -29,7 +30,7 @@ Planes = list[jax.Array]
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The fields of `config.augment`, with `upright_classes` as class indices."""
+    """The fields of `config.augment`, with `upright_classes` as class indices, and `data.heading`."""
 
     flips: tuple[float, float, float] = (0.0, 0.0, 0.0)
     rotate: float = 0.0
@@ -42,12 +43,13 @@ class Augmentation:
     swap_channels: float = 0.0
     colour: float = 0.0
     min_side: float = 2.0
+    heading: bool = False
 
     @classmethod
     def from_config(cls, config: ConfigDict) -> "Augmentation":
         keys = set(map(class_key, config.augment.upright_classes))
         upright = tuple(i for i, name in enumerate(config.data.classes) if class_key(name) in keys)
-        return cls(**{**config.augment, "upright_classes": upright})
+        return cls(**{**config.augment, "upright_classes": upright}, heading=config.data.heading)
 
     def __call__(self, key: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array, Targets]:
         """Float32 images [B, H, W, 3], their extents [B, 2], and the objects whose centres are still inside.
@@ -79,10 +81,11 @@ class Augmentation:
         planes = [jnp.where(content, plane, np.float32(pad)) for plane, pad in zip(planes, PAD_COLOUR, strict=True)]
         pixels = jnp.stack(lax.optimization_barrier(planes), axis=-1)
 
-        boxes = geometry.quad_to_box(from_columns(*_mix(forward, columns(quads - pivot))) + centre)
+        moved = from_columns(*_mix(forward, columns(quads - pivot))) + centre
+        boxes, headings = geometry.quad_to_box(moved), quad_headings(moved) if self.heading else None
         inside = jnp.all((boxes[:, :2] >= 0) & (boxes[:, :2] <= size), axis=-1)
         # The margin keeps a side of exactly `min_side` from depending on rounding.
-        return pixels, extent, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side))
+        return pixels, extent, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side), headings)
 
     def _pivot(self, draws: jax.Array, quads: jax.Array, valid: jax.Array, size: jax.Array) -> jax.Array:
         """The point [2] that a crop is taken around: an object's centre, or any that keeps the crop on the tile."""

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.weights.backbone import check_backbone_weights
 from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.config.parts import head_config
 from jaxrot.outputs import Origin, Outputs
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,8 @@ _DEMO = (
 def check_inputs(config: ConfigDict, data: Path, workdir: Workdir) -> None:
     """Raises InputError for a bad work directory, and once for all that must first be downloaded."""
     _check_workdir(workdir, data)
+    if config.data.heading:
+        head_config(config).with_headings()  # A head that has none refuses.
 
     missing = []
     if not data.exists() and not config.data.generated_scenes:

@@ -51,6 +51,18 @@ def test_flips_are_exact_and_leave_the_padding_in_place(flips, axes):
     np.testing.assert_allclose(targets.boxes[0, 0], [*centre, 16, 6, 0], atol=1e-4)
 
 
+def test_headings_point_at_the_front_through_flips_and_turns():
+    tiles = batch(np.roll(QUAD, -1, axis=0))  # The right end is the front.
+    tiles.images[:, 12:18, 26:30] = 0, 255, 0
+    images, _, targets = jax.device_get(run(Augmentation((0.25,) * 3, rotate=0.5, heading=True), 0, tiles))
+    y, x = np.indices((48, 64)) + 0.5
+    for image, box, heading in zip(images, targets.boxes[:, 0], targets.headings[:, 0], strict=True):
+        green = np.where(image[..., 2] == 0, image[..., 1], 0)
+        ahead = np.average(x, weights=green) - box[0], np.average(y, weights=green) - box[1]
+        np.testing.assert_allclose(ahead, 6 * np.array([np.cos(heading), np.sin(heading)]), atol=0.3)
+    assert run(Augmentation((0, 0, 0)), 0, batch())[2].headings is None
+
+
 def test_a_crop_is_taken_around_any_real_object():
     quads = np.stack([QUAD * 0, QUAD, QUAD * 0, QUAD + 15] * COUNT).reshape(COUNT, 4, 4, 2)
     tiles = batch()._replace(quads=quads, labels=np.zeros((COUNT, 4), int), valid=quads.any(axis=(2, 3)))
