@@ -1,7 +1,7 @@
 """What a head, a backbone or a loss of your own is written with. docs/extending.md describes it."""
 
 from jaxrot.checkpoints.weights.files import WeightsFile
-from jaxrot.config.part_types import BackboneConfig, DataStats, HeadConfig, LossConfig
+from jaxrot.config.part_types import BackboneConfig, ClassLayout, DataStats, HeadConfig, LossConfig
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, SHARE, THRESHOLD, Rule, one_of, setting
 from jaxrot.models.interfaces import Backbone, FeatureSpec, Head
 from jaxrot.ops.structures import Candidates, Mean, Targets
@@ -14,6 +14,7 @@ __all__ = [
     "Backbone",
     "BackboneConfig",
     "Candidates",
+    "ClassLayout",
     "DataStats",
     "FeatureSpec",
     "Head",

@@ -21,6 +21,18 @@ class DataStats:
 
 
 @dataclasses.dataclass(frozen=True)
+class ClassLayout:
+    """How a layer's axis that grows with the classes is ordered: as [groups, slots, values], flattened.
+
+    A group is an anchor, say. Its slots are any that come `before` the classes, the classes, and any after them.
+    """
+
+    values: int = 1  # in each slot, such as the 5 of a box
+    before: int = 0  # 1 if the background comes first
+    softmax: bool = False  # the slots compete, so a new class must start too unlikely to take from the others
+
+
+@dataclasses.dataclass(frozen=True)
 class PartConfig:
     """A part's fields are its config keys."""
 
@@ -45,6 +57,7 @@ class HeadConfig(PartConfig):
     section: ClassVar[str] = "head"
     output_layers: ClassVar[tuple[str, ...]] = ()  # the names of its last layers, which Muon leaves to AdamW
     box_layers: ClassVar[tuple[str, ...]] = ("*",)  # patterns of those that fine-tuning resets if `loss.coder` changes
+    class_layers: ClassVar[tuple[tuple[str, ClassLayout], ...]] = ()  # by pattern, where not one output a class
 
     @property
     def horizontal(self) -> bool:

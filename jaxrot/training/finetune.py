@@ -1,6 +1,5 @@
 """Starting a run from another run's weights, on the same classes or on others."""
 
-import copy
 import logging
 from fnmatch import fnmatchcase
 
@@ -12,7 +11,7 @@ from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.parts import BACKBONE, head_config
 from jaxrot.config.stored import differences
-from jaxrot.models.build import build_model, variable_shapes
+from jaxrot.training.class_weights import carry_classes
 from jaxrot.training.inheritance import box_coding
 
 logger = logging.getLogger(__name__)
@@ -24,9 +23,11 @@ def load_trained(config: ConfigDict, variables: dict) -> dict:
     source_config = source.read_config()
     trained, step = restore_variables(source)
     new, old = flatten_dict(variables), flatten_dict(trained)
+    if tuple(source_config.data.classes) != tuple(config.data.classes):
+        old |= carry_classes(config, source_config, new, old)
 
     # A layer's parameters and statistics stay or go together.
-    afresh = {_layer(path) for path in new if path not in old or old[path].shape != new[path].shape}
+    afresh = {_layer(path) for path in new if old.get(path) is None or old[path].shape != new[path].shape}
     unused = {_layer(path) for path in old if path not in new} - afresh
     misfits = sorted(layer for layer in afresh | unused if layer.startswith("backbone/"))
     if misfits:
@@ -38,8 +39,6 @@ def load_trained(config: ConfigDict, variables: dict) -> dict:
             f"The weights in {source.path} are for another backbone: {misfits[0]} and {len(misfits) - 1} more layers "
             f"do not fit. Use the config that they were trained with, or set{settings or ' the same model keys'}."
         )
-    if tuple(source_config.data.classes) != tuple(config.data.classes):
-        afresh |= _class_layers(config, variables)
     if box_coding(source_config) != box_coding(config):
         logger.info("Boxes were coded as %s, and are now coded as %s.", box_coding(source_config), box_coding(config))
         patterns = [f"head/{pattern}" for pattern in head_config(config).box_layers]
@@ -50,14 +49,6 @@ def load_trained(config: ConfigDict, variables: dict) -> dict:
     if unused:
         logger.warning("This model has no place for these trained layers: %s.", ", ".join(sorted(unused)))
     return unflatten_dict({path: new[path] if _layer(path) in afresh else old[path] for path in new})
-
-
-def _class_layers(config: ConfigDict, variables: dict) -> set[str]:
-    """The layers with outputs per class: those whose shapes change when a class is added."""
-    wider = copy.deepcopy(config)
-    wider.data.classes = (*config.data.classes, "one more")
-    shapes = flatten_dict(variable_shapes(build_model(wider)))
-    return {_layer(path) for path, value in flatten_dict(variables).items() if shapes[path].shape != value.shape}
 
 
 def _layer(path: tuple[str, ...]) -> str:

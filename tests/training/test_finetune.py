@@ -13,6 +13,9 @@ from jaxrot.checkpoints.exports import export_variables
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
+from jaxrot.models.heads.two_stage import TwoStageConfig
+from jaxrot.parts import ClassLayout
+from jaxrot.training.class_weights import carry_classes
 from jaxrot.training.finetune import load_trained
 from jaxrot.training.inheritance import box_coding, inherit, inherit_values
 from tests.data_pipeline.writers import raster
@@ -66,9 +69,56 @@ def test_the_same_classes_keep_their_layers_and_an_added_stage_starts_afresh(sou
     assert "afresh: head/stages_2/boxes, head/stages_2/classes, head/stages_2/fc1" in caplog.text
 
 
-def test_more_classes_start_only_the_layers_that_depend_on_them_afresh(source):
+def test_wholly_other_classes_start_only_the_layers_that_depend_on_them_afresh(source):
     expected = {"head/stages_0/classes", "head/stages_1/classes", "head/stages_1/boxes"}
-    assert fresh_modules(small("redet:demo", "data.classes=a,b,c"), source, 3) == expected
+    assert fresh_modules(small("redet:demo", "data.classes=c,d"), source, 3) == expected
+
+
+def with_a_class_added(workdir, spec):
+    """The heads' variables: random ones for (a, b, c d), and what (C_D, new, a, newer) makes of them and of zeros."""
+    random = np.random.default_rng(0)
+    before, after = small(spec, "data.classes=a,b,c d"), small(spec, "data.classes=C_D,new,a,newer")
+    trained = jax.tree.map(lambda x: random.normal(size=x.shape).astype(x.dtype), filled(before, 0))
+    workdir.write_config(before)
+    export_variables(workdir, trained)
+    after.train.init_from = str(workdir.path)
+    return trained["params"]["head"], load_trained(after, filled(after, 0))["params"]["head"]
+
+
+def test_a_cascade_scores_and_refines_its_old_classes_as_before(workdir):
+    old, new = (head["stages_1"] for head in with_a_class_added(workdir, "redet:demo"))
+    x = np.random.default_rng(1).normal(size=(50, len(old["classes"]["kernel"])))
+    was, now = ({name: x @ s[name]["kernel"] + s[name]["bias"] for name in ("classes", "boxes")} for s in (old, new))
+    np.testing.assert_allclose(now["classes"][:, [0, 2, 4]], was["classes"][:, [2, 0, 3]])
+    np.testing.assert_allclose(now["boxes"].reshape(50, 4, 5)[:, [0, 2]], was["boxes"].reshape(50, 3, 5)[:, [2, 0]])
+    assert (now["classes"][:, 1] < was["classes"][:, :3].max(axis=1) + np.log(0.01)).all()
+    assert not now["boxes"].reshape(50, 4, 5)[:, [1, 3]].any()
+
+
+def test_each_of_retinanets_anchors_keeps_its_old_classes(workdir):
+    old, new = (head["class_tower"]["output"] for head in with_a_class_added(workdir, "retinanet:demo"))
+    for name in old:
+        for anchor in range(len(old["bias"]) // 3):
+            np.testing.assert_array_equal(new[name][..., 4 * anchor], old[name][..., 3 * anchor + 2])
+            np.testing.assert_array_equal(new[name][..., 4 * anchor + 2], old[name][..., 3 * anchor])
+            assert not new[name][..., 4 * anchor + 1].any()
+
+
+def test_a_users_head_with_one_output_a_class_declares_nothing():
+    fresh, trained = ({("params", "head", "classes", "bias"): np.array(v)} for v in ([0.0] * 3, [1.0, 2.0]))
+    before, after = (small("examples/centre_config.py", f"data.classes={names}") for names in ("a,b", "b,c,a"))
+    after.model.head.side = 16.0
+    assert [each.tolist() for each in carry_classes(after, before, fresh, trained).values()] == [[2, 0, 1]]
+
+
+def test_a_layer_whose_order_is_not_declared_starts_afresh(source, monkeypatch, caplog):
+    monkeypatch.setattr(TwoStageConfig, "class_layers", (("*/classes", ClassLayout(before=1)),))
+    assert "head/stages_1/boxes" in fresh_modules(small("redet:demo", "data.classes=b,a"), source, 3)
+    assert "stages_1/boxes/kernel" in caplog.text
+    path = ("params", "head", "stages_0", "classes", "bias")
+    after = small("redet:demo", "data.classes=b,c,a")
+    carried = carry_classes(after, small(), {path: np.zeros(4)}, {path: np.array([9.0, 1.0, 2.0])})
+    assert carried[path].tolist() == [9, 2, 0, 1]
 
 
 def test_another_backbone_is_refused_with_the_setting_that_would_fit(source):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from jaxrot.config.part_types import DataStats, HeadConfig
+from jaxrot.config.part_types import ClassLayout, DataStats, HeadConfig
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, THRESHOLD, one_of, setting
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ class RetinaNetConfig(HeadConfig):
     section = "retinanet"
     output_layers = ("output",)
     box_layers = ("box_tower/output",)
+    class_layers = (("class_tower/output", ClassLayout()),)
 
     task: str = setting("oriented", one_of("oriented", "horizontal"))  # upright boxes are scored as DOTA's Task 2
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from jaxrot.config.part_types import DataStats, HeadConfig
+from jaxrot.config.part_types import ClassLayout, DataStats, HeadConfig
 from jaxrot.config.settings import POSITIVE, SHARE, THRESHOLD, one_of, setting
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class TwoStageConfig(HeadConfig):
     section = ""
     output_layers = ("objectness", "deltas", "classes", "boxes")
     box_layers = ("stages_*/boxes",)
+    class_layers = (("stages_*/classes", ClassLayout(softmax=True)), ("stages_*/boxes", ClassLayout(values=5)))
 
     rpn: RPNConfig = RPNConfig()
     roi: RoIConfig = RoIConfig()
