@@ -30,6 +30,7 @@ class Workdir:
         self.log = self.path / "train.jsonl"
         self.validation = self.path / "validation.jsonl"
         self.earlier_validation = self.path / "validation-earlier.jsonl"
+        self.min_scores = self.path / "min_scores.json"
         self.events = self.path / "tensorboard"
         self.metrics = self.path / "metrics.json"
         self.report = self.path / "report.html"
@@ -42,7 +43,7 @@ class Workdir:
         """Those of a work directory's files and folders that are there, whoever wrote them."""
         files = (self.config, self.scenes, self.run, self.log, self.validation, self.metrics, self.report, self.weights)
         saved = [path for path in self.checkpoints.glob("*") if not path.name.startswith(".")]
-        return [path for path in (*files, *self.code_folders()) if os.path.lexists(path)] + saved
+        return [path for path in (*files, self.min_scores, *self.code_folders()) if os.path.lexists(path)] + saved
 
     def code_folders(self) -> list[Path]:
         """Where the files of a user's head, backbone and loss are kept."""

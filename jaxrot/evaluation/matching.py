@@ -27,6 +27,9 @@ class Matches(NamedTuple):
     truth: np.ndarray  # [P]
     iou: np.ndarray  # [P]
     protocol: Protocol
+    ranking: np.ndarray  # [D] each detection's place among those of all scenes, as they were given
+    scenes: np.ndarray  # [D] the index of its scene
+    truth_scenes: np.ndarray  # [G]
 
     def passes(self, threshold: float) -> np.ndarray:
         """[P] bool: the pairs that overlap enough."""
@@ -88,6 +91,9 @@ def match(
         truth[order],
         iou[order],
         protocol,
+        ranking,
+        np.repeat(np.arange(len(found)), list(map(len, found)))[ranking],
+        np.repeat(np.arange(len(truths)), list(map(len, truths))),
     )
 
 

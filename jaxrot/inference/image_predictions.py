@@ -1,15 +1,17 @@
 """Detections that know their image and their classes, and so can draw and describe themselves."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import PIL.Image
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry
-from jaxrot.inference.drawing import READABLE_SCORE, annotate, legend_entries, shrink
+from jaxrot.inference.cuts import MinScore, class_cuts
+from jaxrot.inference.drawing import annotate, legend_entries, shrink
 from jaxrot.inference.geojson import features
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.sources import Source, open_source
@@ -22,12 +24,23 @@ class ImagePredictions(Predictions):
     classes: tuple[str, ...] = ()
     image: Source = ""
     radiometry: Radiometry = field(default_factory=Radiometry)
+    size: tuple[int, int] = (0, 0)  # the image's width and height
+    min_scores: Mapping[str, float] = field(default_factory=dict)  # the model's score cuts, by class
 
-    def plot(self, min_score: float = READABLE_SCORE, max_side: int = 2048) -> PIL.Image.Image:
-        """The image, shrunk if need be to `max_side`, with the outlines of the detections from `min_score` up."""
+    def confident(self, min_score: MinScore = "best") -> Self:
+        """The detections from `min_score` up: by default from their class's own cut, which validation chose."""
+        return self[self.scores >= class_cuts(self.classes, self.min_scores, min_score)[self.labels]]
+
+    def counts(self, min_score: MinScore = "best") -> dict[str, int]:
+        """How many detections of each class are `confident`."""
+        counts = np.bincount(self.confident(min_score).labels, minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
+
+    def plot(self, min_score: MinScore = "best", max_side: int = 2048) -> PIL.Image.Image:
+        """The image, shrunk if need be to `max_side`, with the outlines and scores of the `confident` detections."""
         with open_source(self.image, self.radiometry) as image:
             picture, factors = shrink(image, max_side)
-        annotate(picture, factors, self[self.scores >= min_score], self.classes)
+        annotate(picture, factors, self.confident(min_score), self.classes)
         return picture
 
     def to_records(self) -> list[dict[str, Any]]:
@@ -48,8 +61,10 @@ class ImagePredictions(Predictions):
         return {"type": "FeatureCollection", "features": list(features(self, self.classes))}
 
     def __repr__(self) -> str:
-        counts = ", ".join(text for text, _ in legend_entries(np.asarray(self.labels), self.classes))
-        return f"<{len(self):,} detection(s){f': {counts}' * bool(len(self))}>"
+        confident = self.confident()
+        counts = ", ".join(text for text, _ in legend_entries(confident.labels, self.classes))
+        weak = f", and {len(self) - len(confident):,} under the score cut" * (len(confident) < len(self))
+        return f"<{len(confident):,} detection(s){f': {counts}' * bool(len(confident))}{weak}>"
 
     def _repr_png_(self) -> bytes | None:
         """What a notebook shows. If the image is gone, it falls back on the text."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.min_scores import read_min_scores, write_min_scores
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import apply_overrides
 from jaxrot.config.parts import adjustable_keys
@@ -62,25 +63,25 @@ def load_for(
     command: str, workdir: Path, step: int | str | None, overrides: Sequence[str], trust_code: bool = False
 ) -> tuple[Detector, Origin]:
     """`load`, with the origin of the files that a command writes with this detector."""
-    detector, variables = _open(Workdir(workdir), step, overrides, trust_code)
-
-    from jaxrot.checkpoints.exports import model_ids
-
-    return detector, Origin(command, workdir, model_ids(Workdir(workdir), variables))
+    detector, ids = _open(Workdir(workdir), step, overrides, trust_code)
+    return detector, Origin(command, workdir, ids)
 
 
 def _open(
     workdir: Workdir, step: int | str | None, overrides: Sequence[str], trust_code: bool
-) -> tuple[Detector, dict]:
+) -> tuple[Detector, tuple[str, ...]]:
     config = read_config(workdir, overrides, trust_code)
 
+    from jaxrot.checkpoints.exports import model_ids
     from jaxrot.checkpoints.saved_steps import restore_variables
     from jaxrot.devices.compilation_cache import enable_compilation_cache
     from jaxrot.inference.detector import Detector
 
     enable_compilation_cache()
     variables, restored_step = restore_variables(workdir, step)
-    return Detector(config, variables, step=restored_step), variables
+    detector, ids = Detector(config, variables, step=restored_step), model_ids(workdir, variables)
+    detector.min_scores = read_min_scores(workdir, ids[0], restored_step)
+    return detector, ids
 
 
 def read_config(workdir: str | os.PathLike, overrides: Sequence[str] = (), trust_code: bool = False) -> ConfigDict:
@@ -103,11 +104,11 @@ def export(
     if target.checkpoints.exists() or target.log.exists():
         raise InputError(f"{out} holds a run, which an export would replace. Give another --out.")
 
-    from jaxrot.checkpoints.exports import export_variables, run_id
+    from jaxrot.checkpoints.exports import export_variables, run_id, weights_hash
     from jaxrot.checkpoints.saved_steps import restore_variables
 
     variables, restored_step = restore_variables(source, step)
-    written = (target.weights, target.config, target.scenes, *target.code_folders())
+    written = (target.weights, target.config, target.scenes, target.min_scores, *target.code_folders())
     present = [path for path in written if os.path.lexists(path)]
     if present and not _is_export_of(target, source):
         raise InputError(
@@ -116,6 +117,8 @@ def export(
         )
     export_variables(target, variables, restored_step, run_id(source))
     target.write_trained_on(source.trained_on())
+    weights = weights_hash(variables)
+    write_min_scores(target, weights, restored_step, read_min_scores(source, weights, restored_step), alone=True)
     target.write_config(config)  # last: a folder with a config is a whole one
     logger.info("Exported %.1f MB of weights to %s", target.weights.stat().st_size / 1e6, out)
 
