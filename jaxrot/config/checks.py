@@ -20,7 +20,7 @@ _RULES: list[tuple[Rule, str, str]] = [
     (POSITIVE, "data.", "scales long_scales object_size scale_range bands"),
     (NOT_NEGATIVE, "data.", "generated_scenes gap resolution"),
     (SHARE, "data.", "empty_share oversample"),
-    (_NAME, "data.", "train_splits classes"),
+    (_NAME, "data.", "train_splits heading_classes classes"),
     (Rule(lambda side: isinstance(side, int) and side > 0 and side % 32 == 0, "multiples of 32"), "data.", "tile"),
     (one_of("", "dota-v1.0", "dota-v1.5", "dota-v2.0", "hrsc2016"), "data.", "protocol"),
     (SHARE, "augment.", "flips rotate shift focus grey swap_channels colour"),
@@ -74,6 +74,8 @@ def _problems(config: ConfigDict) -> Iterator[tuple[str, str]]:
 def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
     if config.data.gap >= min(config.data.tile, default=math.inf) and not config.data.fit:
         yield "data.gap", f"less than data.tile, {config.data.tile}"
+    if config.data.heading_classes and not config.data.heading:
+        yield "data.heading_classes", "(), unless data.heading is True"
     if sum(config.augment.flips) > 1 + 1e-9:
         yield "augment.flips", "probabilities that add up to at most 1"
     for key in ("data.train_splits", "predict.zooms"):

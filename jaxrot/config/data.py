@@ -15,6 +15,7 @@ def data_defaults() -> ConfigDict:
     c.protocol = ""  # empty: from the data
     c.min_label_score = placeholder(float)  # GeoJSON features that have a score are labels from this score up
     c.heading = False  # the edge from a label's first corner to its second is the object's front: learn it
+    c.heading_classes = ()  # those that have a front; empty: those whose labels face all ways
 
     c.tile = (1024, 1024)  # the network's input, height and width: multiples of 32; empty: from the data
     c.gap = 200  # overlap of neighbouring tiles, in input pixels

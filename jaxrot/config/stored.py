@@ -37,6 +37,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
     },
     2: {
         "data.heading": False,
+        "data.heading_classes": (),
         "train.minutes": None,
     },
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_pipeline.boxes import quad_headings
 from data_pipeline.labels.objects import Objects
 from data_pipeline.polygons import untangle
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, Protocol
@@ -26,6 +27,7 @@ class Matches(NamedTuple):
     detection: np.ndarray  # [P] rising; a detection's pairs come by falling IoU, and may be of any class
     truth: np.ndarray  # [P]
     iou: np.ndarray  # [P]
+    heading_error: np.ndarray  # [P] radians from 0 to π, between the ways that their first edges face
     protocol: Protocol
     ranking: np.ndarray  # [D] each detection's place among those of all scenes, as they were given
     scenes: np.ndarray  # [D] the index of its scene
@@ -77,6 +79,7 @@ def match(
     iou = paired_iou(shapes[detection], truth_shapes[truth], IOU_THRESHOLDS[0])
     for threshold in IOU_THRESHOLDS:
         iou[np.abs(iou - threshold) < ROUNDING] = threshold
+    turn = quad_headings(quads[detection]) - quad_headings(truth_quads[truth])
 
     ranking = np.argsort(-pooled.scores, kind="stable")
     detection = np.argsort(ranking)[detection]
@@ -90,6 +93,7 @@ def match(
         detection[order],
         truth[order],
         iou[order],
+        np.abs((turn[order] + np.pi) % (2 * np.pi) - np.pi),
         protocol,
         ranking,
         np.repeat(np.arange(len(found)), list(map(len, found)))[ranking],

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrot.evaluation.headings import heading_metrics
 from jaxrot.evaluation.matching import Matches, confusion
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS
 
@@ -31,10 +32,11 @@ def all_point_ap(recall: np.ndarray, precision: np.ndarray) -> float:
     return float(np.diff(recall, prepend=0) @ best_precision(recall, precision, recall))
 
 
-def compute_metrics(matches: Matches, classes: Sequence[str]) -> dict[str, Any]:
+def compute_metrics(matches: Matches, classes: Sequence[str], heading_classes: Sequence[str] = ()) -> dict[str, Any]:
     """Every figure for one split. Those of a class with no objects are None, and left out of the means."""
     outcomes = [matches.outcomes(threshold) for threshold in IOU_THRESHOLDS]
     objects = np.bincount(matches.truth_labels[~matches.ignored], minlength=len(classes))
+    headings, mean_headings = heading_metrics(matches, classes, heading_classes)
     per_class, curves = {}, {}
     for label, name in enumerate(classes):
         rows = np.flatnonzero(matches.labels == label)
@@ -46,6 +48,7 @@ def compute_metrics(matches: Matches, classes: Sequence[str]) -> dict[str, Any]:
             "detections": len(rows),
             "recall50": float(rankings[0][0].max(initial=0)) if count else None,
             "best_f1": _best_f1(*rankings[0], matches.scores[rows]) if count and len(rows) else None,
+            **headings[label],
         }
         if count:
             curves[name] = best_precision(*rankings[0], CURVE_RECALLS).round(4).tolist()
@@ -60,6 +63,7 @@ def compute_metrics(matches: Matches, classes: Sequence[str]) -> dict[str, Any]:
         "protocol": matches.protocol.name,
         "rules": matches.protocol.describe(),
         **_summary(*means),
+        **mean_headings,
         "iou_thresholds": list(IOU_THRESHOLDS),
         "objects": int(objects.sum()),
         "detections": len(matches.scores),

@@ -14,6 +14,7 @@ from data_pipeline.labels.formats import is_dota_folder, read_labels
 from data_pipeline.labels.objects import NO_OBJECTS, ClassFinder, Objects, caseless
 from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene
+from jaxrot.evaluation.headings import shown_heading_classes
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import find_protocol
@@ -33,7 +34,8 @@ def score_files(labels: Path, detections: Path, protocol: str | None = None) -> 
     task, files = find_result_files(detections, labelled)
     classes = _in_order({*labelled, *files})
     found = read_results({classes.index(name): path for name, path in files.items()}, task, list(truths))
-    metrics = compute_metrics(match(list(truths.values()), found, classes, rules, horizontal=task == 2), classes)
+    matches = match(list(truths.values()), found, classes, rules, horizontal=task == 2)
+    metrics = compute_metrics(matches, classes, shown_heading_classes(list(truths.values()), found, classes))
 
     unlabelled = [name for name in classes if name not in labelled and metrics["per_class"][name]["detections"]]
     doubts = {

@@ -79,7 +79,11 @@ def evaluate_split(
         "capped_tiles": capped_tiles,
         "warnings": _leak_warnings(seen, len(scenes), bool(trained_on))
         + [cap_warning(capped_tiles)] * bool(capped_tiles),
-        **compute_metrics(match(truths, found, detector.classes, protocol, detector.horizontal), detector.classes),
+        **compute_metrics(
+            match(truths, found, detector.classes, protocol, detector.horizontal),
+            detector.classes,
+            detector.config.data.heading_classes,
+        ),
     }
     if is_first():
         if out is not None:

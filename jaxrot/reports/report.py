@@ -11,7 +11,7 @@ from jaxrot.evaluation.metrics import CURVE_RECALLS
 from jaxrot.inference.drawing import READABLE_SCORE, class_colour
 from jaxrot.reports.page import render
 from jaxrot.reports.plots import INK, Series, line_chart
-from jaxrot.reports.table import COLUMNS, describe_run, format_figure
+from jaxrot.reports.table import columns_of, describe_run, explain_columns, format_figure
 
 REPORT_FILES = ("metrics.json", "report.html")
 MATRIX_CLASSES = 20  # more than this cannot be read
@@ -36,7 +36,8 @@ def report_files(metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Se
         title="Detection report",
         description=describe_run(metrics),
         metrics=metrics,
-        columns=COLUMNS,
+        columns=columns_of(metrics),
+        explanation=explain_columns(metrics),
         figure=format_figure,
         colour=class_colour,
         overview=_overview(metrics),

@@ -11,6 +11,7 @@ COLUMNS = {
     "ap75_all_point": "AP75*",
     "map_all_point": "mAP*",
 }
+_HEADING_COLUMNS = {"heading_within_30": "front", "heading_median_error": "error"}
 
 
 def align(rows: Sequence[Sequence[str]], between: str = "  ", text_columns: int = 1) -> list[str]:
@@ -34,20 +35,30 @@ def describe_run(metrics: dict[str, Any]) -> str:
     return f"{split}{metrics['scenes']} scenes{step}, {task}. Protocol {metrics['protocol']}: {metrics['rules']}."
 
 
-def format_figure(value: float | None) -> str:
-    """A figure from 0 to 1, or a dash where there was nothing to find."""
-    return "-" if value is None else f"{value:.4f}"
+def format_figure(value: float | None, key: str = "") -> str:
+    """A figure from 0 to 1 or, by its `key`, an angle. A dash where there was nothing to find."""
+    return "-" if value is None else f"{value:.1f}°" if key == "heading_median_error" else f"{value:.4f}"
+
+
+def columns_of(metrics: dict[str, Any]) -> dict[str, str]:
+    """The title of each figure in the table by class, by its key."""
+    return COLUMNS | {key: title for key, title in _HEADING_COLUMNS.items() if key in metrics}
+
+
+def explain_columns(metrics: dict[str, Any]) -> list[str]:
+    headings = "front: the share of the objects found at IoU 0.5 whose heading is within 30°. error: its median error."
+    aps = "11-point AP; * all-point AP. mAP is the mean over IoU 0.50:0.05:0.95."
+    return [aps] if columns_of(metrics) == COLUMNS else [aps, headings]
 
 
 def format_table(metrics: dict[str, Any]) -> str:
     """The figures of metrics.json as text, with the protocol above them and every warning below."""
-    rows = [("class", "objects", "found", *COLUMNS.values())]
+    rows = [("class", "objects", "found", *columns_of(metrics).values())]
     for name, figures in [*metrics["per_class"].items(), ("mean", metrics)]:
         name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
         counts = f"{figures['objects']:,}", f"{figures['detections']:,}"
-        rows.append((name, *counts, *(format_figure(figures[key]) for key in COLUMNS)))
+        rows.append((name, *counts, *(format_figure(figures[key], key) for key in columns_of(metrics))))
     lines = align(rows)
     rule = "-" * len(lines[0])
-    key = "11-point AP; * all-point AP. mAP is the mean over IoU 0.50:0.05:0.95."
-    warnings = [f"WARNING: {warning}" for warning in metrics["warnings"]]
-    return "\n".join([describe_run(metrics), lines[0], rule, *lines[1:-1], rule, lines[-1], key, *warnings])
+    notes = explain_columns(metrics) + [f"WARNING: {warning}" for warning in metrics["warnings"]]
+    return "\n".join([describe_run(metrics), lines[0], rule, *lines[1:-1], rule, lines[-1], *notes])

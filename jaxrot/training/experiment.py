@@ -32,7 +32,8 @@ from jaxrot.outputs import Origin, Outputs
 from jaxrot.training import finetune
 from jaxrot.training.augmentation import Augmentation
 from jaxrot.training.callbacks import Callback, reporting
-from jaxrot.training.inheritance import inherit, inherit_values
+from jaxrot.training.heading_classes import resolve_heading_classes
+from jaxrot.training.inheritance import inherit, inherit_heading, inherit_values
 from jaxrot.training.inputs import check_same_inputs, record_inputs, training_scenes
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import ensure_data
@@ -146,16 +147,19 @@ def open_experiment(
             ensure_data(config, data)
             source = _source(config, workdir)
             seen = source.trained_on() if source else set()
+            trained = source.read_config() if source else None
+            if config.train.init_from and trained is not None:
+                config = inherit_heading(config, trained, chosen)
             splits = list(dict.fromkeys((*config.data.train_splits, config.data.eval_split)))
             dataset = open_dataset(data, splits, config.data.classes, label_options(config), seen)
             if hosts.is_first():
                 stack.enter_context(workdir.lock())
-            trained = source.read_config() if source else None
             config = prepare_backbone(config, trained)
             check_same_inputs(workdir, config, dataset)
         derives_scale = not config.data.scales
         asked = inherit(config, trained, chosen) if config.train.init_from and trained is not None else config
         config = resolve_config(asked, dataset, trained if source is workdir else None, cover_long=derives_scale)
+        resolve_heading_classes(config.data, training_scenes(config, dataset))
         if trained is not None and source is not workdir:
             inherit_values(config, asked, trained, training_scenes(config, dataset))
         check_same_run(workdir, config)

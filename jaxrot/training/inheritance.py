@@ -54,6 +54,15 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
     return config
 
 
+def inherit_heading(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()) -> ConfigDict:
+    """`config` with the `data.heading` of `source`. It comes before the rest, as it decides how labels are read."""
+    if source.data.heading and not config.data.heading and "data.heading" not in chosen and HEAD.same(config, source):
+        logger.info("Kept from the trained weights: data.heading=True.")
+        config = copy.deepcopy(config)
+        config.data.heading = True
+    return config
+
+
 def box_coding(config: ConfigDict, **loss: str) -> str:
     """The `loss.coder` that is in effect, which some losses decide themselves. `loss` replaces keys of that section."""
     return build_box_loss(**config.loss.to_dict() | loss).convention

@@ -6,13 +6,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from data_pipeline.dataset.generated import generate_dataset
+from data_pipeline.dataset.generated import KINDS, generate_dataset
 from jaxrot.checkpoints.exports import export_variables
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
+from jaxrot.config.part_types import HeadConfig
 from jaxrot.config.stored import differences
 from jaxrot.training import experiment
 
@@ -191,3 +193,44 @@ def test_a_fine_tuned_run_keeps_its_sources_scale_and_notices_another_source(tra
     export_variables(source, {}, run="another")
     assert "started from other weights than source" in train(flag).message
     assert differences(first, train("--workdir=run", same=False).config) == {}
+
+
+@pytest.fixture
+def headings(monkeypatch):
+    """The flag for headings, which the tiny config's head then takes."""
+    monkeypatch.setattr(HeadConfig, "with_headings", lambda self: self)
+    return "--config.data.heading=True"
+
+
+def begin_at_the_top_left(*classes):
+    for path in Path("scenes/train/labelTxt").iterdir():
+        rows = [line.split() for line in path.read_text().splitlines()]
+        for row in (row for row in rows if row[8] in classes):
+            quad = np.reshape(row[:8], (4, 2))
+            row[:8] = np.roll(quad, -quad.astype(float).sum(1).argmin(), axis=0).ravel()
+        path.write_text("".join(f"{' '.join(row)}\n" for row in rows))
+
+
+def test_a_head_without_headings_refuses_them_before_any_data_is_read(train):
+    IMAGE.write_text("damaged")
+    assert "`auto` or `exact_sa3`" in train("--config.data.heading=True").message
+
+
+def test_labels_that_give_no_headings_do_not_silently_train_them(train, headings):
+    assert set(train(headings, "--workdir=all").config.data.heading_classes) == set(KINDS)
+    begin_at_the_top_left("pool")
+    some = train(headings, "--workdir=some")
+    assert set(some.config.data.heading_classes) == {*KINDS} - {"pool"} and "labels of pool give no" in some.message
+    begin_at_the_top_left(*KINDS)
+    assert "data.heading=False" in train(headings).message and not RUN.steps()
+    assert "has 'yacht'" in train(headings, "--config.data.heading_classes=yacht").message
+    assert train(headings, "--config.data.heading_classes=Boat").config.data.heading_classes == ("boat",)
+
+
+def test_fine_tuning_inherits_headings_unless_told_not_to(train, headings):
+    source = Workdir("source")
+    source.write_config(train("--workdir=first", headings).config)
+    export_variables(source, {}, run="one")
+    flag = "--config.train.init_from=source"
+    assert train(flag).config.data.heading_classes and train(flag).config.data.heading
+    assert not train(flag, "--workdir=plain", "--config.data.heading=False").config.data.heading
