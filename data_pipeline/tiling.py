@@ -65,13 +65,18 @@ class TileSpec:
 class Window:
     """A rectangle of the scene that becomes one input. It overhangs a scene that is smaller than a tile."""
 
-    x: int
-    y: int
-    width: int
-    height: int
+    x: float
+    y: float
+    width: float
+    height: float
     scale: float = 1.0  # input pixels per scene pixel, along both axes
     turned: bool = False  # a quarter turn anticlockwise, before the resizing
     min_span: float = 0.0  # above 0, the window is there only for objects that reach so far, in scene pixels
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """(x1, y1, x2, y2) in scene pixels."""
+        return self.x, self.y, self.x + self.width, self.y + self.height
 
     def serves(self, quads: np.ndarray) -> np.ndarray:
         """Which objects [N, 4, 2], in scene pixels, this window is there for: [N] bool."""
@@ -100,19 +105,23 @@ def plan_windows(width: int, height: int, spec: TileSpec, zooms: Sequence[float]
         upright = min(tile_width / width, tile_height / height)
         turned = min(tile_width / height, tile_height / width)
         return [Window(0, 0, width, height, max(upright, turned), turned > upright)]
-    min_spans: dict[float, float] = {}
-    for scale, zoom in itertools.product(spec.scales, zooms):
-        min_spans[scale * zoom] = min(spec.min_span(scale), min_spans.get(scale * zoom, np.inf))
     windows: list[Window] = []
-    for scale in replace(spec, scales=tuple(min_spans)).scales:  # which checks them
-        if min_spans[scale] > max(width, height):
-            continue
+    for scale, min_span in plan_scales(width, height, spec, zooms).items():
         rows, columns, gap = (int(length / scale + _ROUNDING) for length in (tile_height, tile_width, spec.gap))
         exact_scale = min(tile_height / rows, tile_width / columns)
         lefts = _starts(width, columns, gap)
         tops = _starts(height, rows, gap)
-        windows += [Window(x, y, columns, rows, exact_scale, min_span=min_spans[scale]) for y in tops for x in lefts]
+        windows += [Window(x, y, columns, rows, exact_scale, min_span=min_span) for y in tops for x in lefts]
     return windows
+
+
+def plan_scales(width: int, height: int, spec: TileSpec, zooms: Sequence[float]) -> dict[float, float]:
+    """The scales that a scene is cut at, each with its windows' `min_span`."""
+    min_spans: dict[float, float] = {}
+    for scale, zoom in itertools.product(spec.scales, zooms):
+        min_spans[scale * zoom] = min(spec.min_span(scale), min_spans.get(scale * zoom, np.inf))
+    replace(spec, scales=tuple(min_spans))  # which checks them
+    return {scale: min_span for scale, min_span in min_spans.items() if min_span <= max(width, height)}
 
 
 def _starts(length: int, size: int, gap: int) -> list[int]:
@@ -136,7 +145,9 @@ def read_content(image: Image, window: Window, size: tuple[int, int] | None = No
     is_large = count.prod() > (_STRIP_PIXELS if is_resampled or window.min_span else limits.PIXELS_AT_ONCE)
     reduction = np.maximum(1, steps / window.scale // _FINE_PIXELS).astype(int) if is_large else np.ones(2, int)
     pixels = (
-        _read_reduced(image, first, count, reduction) if is_large else _read(image, *first.tolist(), *count.tolist())
+        _read_reduced(image, first, count, reduction)
+        if is_large
+        else read_filled(image, *first.tolist(), *count.tolist())
     )
     if pixels is None:
         return None
@@ -157,7 +168,7 @@ def read_content(image: Image, window: Window, size: tuple[int, int] | None = No
     return np.asarray(PIL.Image.fromarray(pixels).resize((width, height), PIL.Image.Resampling.BILINEAR, source))
 
 
-def _read(image: Image, x: int, y: int, width: int, height: int) -> np.ndarray | None:
+def read_filled(image: Image, x: int, y: int, width: int, height: int) -> np.ndarray | None:
     """Pixels [h, w, 3], in the padding colour where they have no data. None if none has."""
     pixels, has_data = image.read(x, y, width, height)
     if has_data is None or has_data.all():
@@ -171,7 +182,7 @@ def _read_reduced(image: Image, first: np.ndarray, count: np.ndarray, reduction:
     reduced, is_empty = PIL.Image.new("RGB", (-(-width // across), -(-height // down)), PAD_COLOUR), True
     rows = max(1, _STRIP_PIXELS // width // down) * down
     for top in range(0, height, rows):
-        if (strip := _read(image, x, y + top, width, min(rows, height - top))) is not None:
+        if (strip := read_filled(image, x, y + top, width, min(rows, height - top))) is not None:
             reduced.paste(PIL.Image.fromarray(strip).reduce((across, down)), (0, top // down))
             is_empty = False
     return None if is_empty else np.asarray(reduced)

@@ -17,7 +17,7 @@ from benchmarks.speed import networks
 from benchmarks.speed.timing import Result, serve
 from jaxrot.config.loading import load_config
 from jaxrot.devices.mesh import mesh_of
-from jaxrot.inference.network import detection_program, tiles_per_call
+from jaxrot.inference.jax_network import detection_program, tiles_per_call
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.target import target_of, targeting
 from jaxrot.training.experiment import build_train_step

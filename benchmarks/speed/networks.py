@@ -1,5 +1,6 @@
 """The product's own training step and predictor, set up for timing without data or trained weights."""
 
+import copy
 from collections.abc import Sequence
 
 import jax
@@ -16,7 +17,7 @@ from jaxrot.config.loading import load_config
 from jaxrot.config.part_types import DataStats
 from jaxrot.config.parts import HEAD, head_config
 from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
-from jaxrot.inference.network import Network, detection_program, fetch
+from jaxrot.inference.jax_network import JaxNetwork, detection_program
 from jaxrot.inference.predictions import Predictions
 from jaxrot.models.build import Variables, build_model
 from jaxrot.training.experiment import build_train_step, initial_variables
@@ -127,8 +128,10 @@ class Prediction:
     """Predictions on one batch, as `predict` makes them: from NumPy pixels through NMS to NumPy boxes."""
 
     def __init__(self, config: ConfigDict, variables: Variables, batch: Batch) -> None:
-        network = Network(build_model(config), variables, tuple(config.data.tile), len(batch.images))
-        self._start = lambda: network.start(batch.images, batch.extents)
+        config = copy.deepcopy(config)
+        config.predict.tiles_per_device = len(batch.images)
+        network = JaxNetwork(config, build_model(config), variables)
+        self._start = lambda: network.start(batch.images, batch.extents, 1)
         self._traced = detection_program(build_model(config), data_mesh()), variables, batch.images, batch.extents
 
     def __call__(self, batches: int = 1) -> list[Predictions]:
@@ -136,8 +139,8 @@ class Prediction:
         running = self._start()
         for _ in range(batches - 1):
             finished, running = running, self._start()
-            fetch(finished)
-        return fetch(running)
+            finished.result()
+        return running.result()
 
     def flops(self) -> int:
         return count_flops(*self._traced)

@@ -16,5 +16,10 @@ def defaults() -> ConfigDict:
     c.merge_nms_by_class = ()  # (class name, threshold) pairs that replace `merge_nms`
     c.zooms = (1.0,)  # predict at each of these multiples of the scales that were trained at
     c.views = "one"  # average over "flips" (4 views), quarter "turns" (4) or "all" (8)
+    # The largest side of a window, in input pixels; -1: the quickest on the device; 0: windows are training tiles.
+    c.window = 0
+    c.window_shapes = 6  # at most, each with a compiled program
+    c.image_sizes = ()  # (width, height) of the images that those shapes should suit; training records its own
+    c.turn_windows = False  # a window may get a quarter turn to fit a shape, for a network that turns with its input
     c.tiles_per_device = 0  # in each call of the network; 0: one on a CPU, four million pixels on an accelerator
     return c

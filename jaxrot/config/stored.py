@@ -38,6 +38,10 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
     2: {
         "data.heading": False,
         "data.heading_classes": (),
+        "predict.image_sizes": (),
+        "predict.turn_windows": False,
+        "predict.window": 0,
+        "predict.window_shapes": 6,
         "train.minutes": None,
     },
 }

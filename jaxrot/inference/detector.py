@@ -17,17 +17,14 @@ from jaxrot.config.parts import head_config
 from jaxrot.config.tiles import radiometry
 from jaxrot.inference.image_predictions import ImagePredictions
 from jaxrot.inference.merge import Merger
-from jaxrot.inference.network import Extent, Network, fetch
+from jaxrot.inference.network import Extent, Network
 from jaxrot.inference.predictions import Predictions, cap_warning
-from jaxrot.inference.reading import Job, ViewedTile, batches
+from jaxrot.inference.reading import Job, Reader, Region, ViewedTile, batches
 from jaxrot.inference.sources import Source
 from jaxrot.inference.views import average_views
-from jaxrot.models.build import build_model
-from jaxrot.ops.structures import Detections
+from jaxrot.inference.windows import Shape, rooms
 
 logger = logging.getLogger(__name__)
-
-_GROWTH = 4  # of the caps at each new try, which has a compiled program of its own
 
 
 class Detector:
@@ -36,8 +33,16 @@ class Detector:
     `model` and `variables` are the Flax module and its weights, for looking inside the network.
     """
 
-    def __init__(self, config: ConfigDict, variables: Any, *, step: int | None = None, model: Any = None):
-        """`config` is a resolved one. `model` stands in for the one that it describes."""
+    def __init__(
+        self,
+        config: ConfigDict,
+        variables: Any,
+        *,
+        step: int | None = None,
+        model: Any = None,
+        network: Network | None = None,
+    ):
+        """`config` is a resolved one. `model` stands in for the one that it describes, and `network` for all of JAX."""
         self.config = config
         self.step = step
         self.classes: tuple[str, ...] = tuple(config.data.classes)
@@ -45,9 +50,18 @@ class Detector:
         by_class = dict(config.predict.merge_nms_by_class)
         thresholds = [by_class.get(name, config.predict.merge_nms) for name in self.classes]
         self._merge = Merger(thresholds, config.predict.merge == "seams", self.horizontal)
-        self.model = build_model(config) if model is None else model
-        self.variables = variables
-        self._network = Network(self.model, variables, tuple(config.data.tile), config.predict.tiles_per_device)
+        if network is None:
+            from jaxrot.inference.jax_network import JaxNetwork
+            from jaxrot.models.build import build_model
+
+            model = build_model(config) if model is None else model
+            network = JaxNetwork(config, model, variables)
+        self.model, self.variables, self._network = model, variables, network
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """The heights and widths that its windows can have. Each is compiled when an image first needs it."""
+        return self._network.shapes
 
     def with_variables(self, variables: Any, step: int | None = None) -> Self:
         """This detector with other weights, without compiling again."""
@@ -56,9 +70,9 @@ class Detector:
         detector.variables = variables
         return detector
 
-    def predict(self, image: Source, *, progress: bool = False) -> ImagePredictions:
+    def predict(self, image: Source, *, progress: bool = False, region: Region | None = None) -> ImagePredictions:
         """The objects in one image: a path, a PIL image, or an array [H, W] or [H, W, bands]."""
-        (found,) = self.predict_each([image], progress=progress)
+        (found,) = self.predict_each([image], progress=progress, region=region)
         if isinstance(found, InputError):
             raise found
         if found.capped_tiles:
@@ -66,18 +80,20 @@ class Detector:
         return found
 
     def predict_each(
-        self, images: Iterable[Source], *, progress: bool = False, preview_side: int = 0
+        self, images: Iterable[Source], *, progress: bool = False, preview_side: int = 0, region: Region | None = None
     ) -> Iterator[ImagePredictions | InputError]:
         """Yields, in order, each image's objects or the reason why it cannot be read.
 
         This is quicker than `predict` in a loop: reading, the network and merging overlap, and small images share
         batches. With a `preview_side`, each result has a `preview` of its image that is at most so large.
+        `region` is given each open image, and windows that do not meet the geometry that it returns are skipped.
         """
         running = None
-        inputs = batches(images, self.config, self._network.batch_size, progress, preview_side)
+        reader = Reader(self.config, self.shapes, progress, preview_side, region)
+        inputs = batches(images, reader, lambda shape: self._network.batch_size(shape, self._first_room(shape)))
         with closing(read_ahead(inputs)) as stream:
             for tiles, finished in stream:
-                outputs = self._network.start([t.pixels for t in tiles], [t.extent for t in tiles]) if tiles else None
+                outputs = self._start(tiles) if tiles else None
                 if running:
                     yield from self._collect(*running)
                 running = tiles, outputs, finished
@@ -85,24 +101,30 @@ class Detector:
             yield from self._collect(*running)
 
     def predict_tiles(self, tiles: Sequence[tuple[np.ndarray, Extent]]) -> list[Predictions]:
-        """What one pass finds in network inputs [H, W, 3] with their extents, in their own pixels."""
-        return self._network.predict([pixels for pixels, _ in tiles], [extent for _, extent in tiles], room=1)
+        """What one pass finds in network inputs [H, W, 3] of one shape with their extents, in their own pixels."""
+        pixels, extents = [pixels for pixels, _ in tiles], [extent for _, extent in tiles]
+        return self._network.predict(pixels, extents, self._first_room(pixels[0].shape[:2])) if tiles else []
+
+    def _first_room(self, shape: Shape) -> int:
+        return next(rooms(self.config, shape))
+
+    def _start(self, tiles: list[ViewedTile]) -> Future[list[Predictions]]:
+        room = self._first_room(tiles[0].pixels.shape[:2])
+        return self._network.start([tile.pixels for tile in tiles], [tile.extent for tile in tiles], room)
 
     def _collect(
-        self, tiles: list[ViewedTile], outputs: Future[Detections] | None, finished: list[Job]
+        self, tiles: list[ViewedTile], outputs: Future[list[Predictions]] | None, finished: list[Job]
     ) -> Iterator[ImagePredictions | InputError]:
-        for tile, found in zip(tiles, self._with_room(tiles, fetch(outputs)) if outputs else [], strict=True):
-            found = found[np.flatnonzero((found.quads.min(1) < tile.extent[::-1]).all(1))]  # not wholly in the padding
-            quads = tile.window.to_scene(tile.view.undo(found.quads, tile.extent))
-            tile.job.found[tile.view].append((tile.window, replace(found, quads=quads)[tile.window.serves(quads)]))
+        for tile, found in zip(tiles, self._with_room(tiles, outputs.result()) if outputs else [], strict=True):
+            tile.job.found[tile.view].append((tile.window, tile.in_scene(found)))
         for job in finished:
             yield job.error or self._finish(job)
 
     def _with_room(self, tiles: list[ViewedTile], batch: list[Predictions]) -> list[Predictions]:
         """The tiles' detections. Those that filled the model's caps are found again, with larger ones."""
-        found, room = dict(enumerate(batch[: len(tiles)])), 1  # the rest is padding
-        while (full := [i for i in found if found[i].capped_tiles]) and room < self.config.predict.room:
-            room = min(_GROWTH * room, self.config.predict.room)
+        found = dict(enumerate(batch))
+        for room in list(rooms(self.config, tiles[0].pixels.shape[:2]))[1:]:
+            full = [i for i in found if found[i].capped_tiles]
             again = self._network.predict([tiles[i].pixels for i in full], [tiles[i].extent for i in full], room)
             found.update(zip(full, again, strict=True))
         return list(found.values())
@@ -110,9 +132,9 @@ class Detector:
     def _finish(self, job: Job) -> ImagePredictions:
         views = []
         for parts in job.found.values():
-            windows = np.array([(w.x, w.y, w.x + w.width, w.y + w.height) for w, _ in parts], float)
-            windows = np.minimum(windows.reshape(-1, 4), job.size * 2)
-            views.append(self._merge([found for _, found in parts], windows))
+            windows = np.reshape([window.bounds for window, _ in parts], (-1, 4)).clip(0.0, job.size * 2)
+            scales = np.array([window.scale for window, _ in parts]) if self.config.predict.window else None
+            views.append(self._merge([found for _, found in parts], windows, scales))
         found = average_views(views)
         found = replace(found[found.scores > self.config.predict.score_threshold], directed=self.config.data.heading)
         quads = found.rectangles() * job.to_image  # rectangles on the ground, whatever the pixels' shape

@@ -29,14 +29,21 @@ class Merger:
     mend_seams: bool = True
     horizontal: bool = False  # the boxes are horizontal, and joined ones must be too
 
-    def __call__(self, parts: Sequence[Predictions], windows: np.ndarray) -> Predictions:
-        """`parts[k]` was found in `windows[k]`, [K, 4] (x1, y1, x2, y2). Both are in scene pixels."""
+    def __call__(
+        self, parts: Sequence[Predictions], windows: np.ndarray, scales: np.ndarray | None = None
+    ) -> Predictions:
+        """`parts[k]` was found in `windows[k]`, [K, 4] (x1, y1, x2, y2). Both are in scene pixels.
+
+        Without the windows' `scales` [K], those of one size are taken to have one scale.
+        """
         pooled = concatenate(parts)
         if len(parts) < 2:
             return pooled.best_first()
-        sizes = np.unique(windows[:, 2:] - windows[:, :2], axis=0, return_inverse=True)[1]
+        if scales is None:
+            scales = np.unique(windows[:, 2:] - windows[:, :2], axis=0, return_inverse=True)[1]
         source = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        windows = _open_outwards(windows)
+        order = _by_geometry(pooled, windows)
+        pooled, source, windows = pooled[order], source[order], _open_outwards(windows)
         merged = []
         for label in np.unique(pooled.labels):
             rows = pooled.labels == label
@@ -47,7 +54,7 @@ class Merger:
             found, seen_by = found[order], seen_by[order]
             leaders = greedy_groups(found.quads, self.thresholds[label])
             if self.mend_seams:
-                found = replace(found, scores=_mean_scores(found, leaders, seen_by, windows, sizes))
+                found = replace(found, scores=_mean_scores(found, leaders, seen_by, windows, scales))
             merged.append(found[leaders == np.arange(len(found))])
         return replace(concatenate(merged).best_first(), capped_tiles=pooled.capped_tiles)
 
@@ -98,19 +105,30 @@ class Merger:
         return origin + rect_corners(np.concatenate([inside.mean(0) - half, inside.mean(0) + half])[None])[0] @ axes
 
 
+def _by_geometry(found: Predictions, windows: np.ndarray) -> np.ndarray:
+    """The order [N] that settles equal scores: by size, then by distance from the middle of the `windows` [K, 4].
+
+    Neither changes with the windows' order, or when the scene is turned.
+    """
+    middle = (windows[:, :2].min(0) + windows[:, 2:].max(0)) / 2
+    centres = found.quads.mean(1)
+    sizes = np.square(found.quads - centres[:, None]).sum((1, 2))
+    return np.lexsort((np.square(centres - middle).sum(1).round(4), -sizes.round(4)))
+
+
 def _mean_scores(
-    found: Predictions, leaders: np.ndarray, source: np.ndarray, windows: np.ndarray, sizes: np.ndarray
+    found: Predictions, leaders: np.ndarray, source: np.ndarray, windows: np.ndarray, scales: np.ndarray
 ) -> np.ndarray:
     """For each of NMS's `leaders` [N], the mean score over the windows that found it or had all of it in view.
 
     The best score would favour objects that happen to lie where windows overlap, so counts would move with the grid.
     `found` is best first, from the windows `source` [N] of `windows` [K, 4]. A window that missed an object counts
-    only if it has the same entry in `sizes` [K], since one at another scale may be unable to see it.
+    only if it has the same entry in `scales` [K], since one at another may be unable to see it.
     """
     votes = one_vote_each(leaders, source)
     total, finders = (np.bincount(leaders[votes], weights, len(found)) for weights in (found.scores[votes], None))
     box, window = shapely.STRtree(shapely.box(*windows.T)).query(shapely.box(*quad_bounds(found.quads).T), "within")
-    viewers = np.bincount(box[sizes[window] == sizes[source[box]]], minlength=len(found))
+    viewers = np.bincount(box[scales[window] == scales[source[box]]], minlength=len(found))
     return total / np.maximum(finders, viewers).clip(1)
 
 

@@ -1,113 +1,72 @@
-"""The compiled program of prediction: a fixed number of tiles in, on every local device."""
+"""What a detector asks of its network, whichever library runs it."""
 
-import copy
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from data_pipeline.boxes import box_corners, front_first
-from jaxrot.devices.mesh import data_mesh, over_batch, replicated, to_host
 from jaxrot.inference.predictions import Predictions
-from jaxrot.ops.structures import Detections
-from jaxrot.target import current_target, targeting
+from jaxrot.inference.windows import Shape
 
-ACCELERATOR_PIXELS = 4 * 1024 * 1024  # per device and call
-
-Extent = tuple[int, int]  # the height and width of a tile's content
-
-
-def tiles_per_call(mesh: Mesh, tile: Sequence[int], tiles_per_device: int = 0) -> int:
-    """The batch of prediction. A `tiles_per_device` of 0 is the number that suits the devices."""
-    if not tiles_per_device:
-        accelerator = current_target(mesh).accelerator
-        tiles_per_device = int(np.clip(ACCELERATOR_PIXELS // (tile[0] * tile[1]), 1, 16)) if accelerator else 1
-    return tiles_per_device * mesh.size
+Extent = tuple[int, int]  # the height and width of an input's content
+# (images [B, H, W, 3] uint8, extents [B, 2] int32) -> the fields of `Detections` in their order, as NumPy arrays
+Program = Callable[[np.ndarray, np.ndarray], Sequence[Any]]
 
 
-def detection_program(model: Any, mesh: Mesh) -> Any:
-    """(variables, images [B, H, W, 3] uint8, extents [B, 2]) -> Detections, for the target of `mesh`."""
-    target = current_target(mesh)
+class Network(ABC):
+    """A model with its weights, as one program for each shape of input and each room, the factor on its caps."""
 
-    def detect(variables: Any, images: jax.Array, extents: jax.Array) -> Detections:
-        with targeting(target):
-            return model.apply(variables, images.astype(np.float32), extents, method="detect")
+    def __init__(self, shapes: Sequence[Shape], threads: int = 1):
+        """`shapes` are those of its inputs, as `window_shapes` gives them."""
+        self.shapes = tuple((height, width) for height, width in shapes)
+        self._threads = ThreadPoolExecutor(threads, "jaxrot-network")
 
-    whole, split = replicated(mesh), over_batch(mesh)
-    specs = whole.spec, split.spec, split.spec
-    shared = jax.shard_map(detect, mesh=mesh, in_specs=specs, out_specs=split.spec, check_vma=False)
-    return jax.jit(shared, in_shardings=(whole, split, split))
+    @abstractmethod
+    def program(self, shape: Shape, room: int) -> Program:
+        """It is asked for before each batch, so keep what is costly to make."""
 
-
-class Network:
-    """A model with its weights. Each device runs the same program on its own tiles, however many devices there are."""
-
-    def __init__(self, model: Any, variables: Any, tile: tuple[int, int], tiles_per_device: int = 0):
-        self._model, self._tile, self._mesh = model, tile, data_mesh(local=True)
-        self.batch_size = tiles_per_call(self._mesh, tile, tiles_per_device)
-        self._target = current_target(self._mesh)
-        self._variables = self._place(variables)
-        self._programs: dict[int, Any] = {}  # by their room
-        # A GPU program holds its thread until its last loop ends. Meanwhile the other thread sends the next batch.
-        self._threads = ThreadPoolExecutor(2 if self._target.accelerator else 1, "jaxrot-network")
+    def batch_size(self, shape: Shape, room: int) -> int:
+        """The inputs in one call of that program."""
+        return 1
 
     def with_variables(self, variables: Any) -> Self:
-        """The same compiled programs with other weights."""
-        network = copy.copy(self)
-        network._variables = self._place(variables)
-        return network
+        """The same programs with other weights."""
+        raise NotImplementedError(f"The weights of {type(self).__name__} are fixed.")
 
-    def _place(self, variables: Any) -> Any:
-        # A copy through the host: training's arrays may span other hosts, and its next step donates them.
-        return jax.device_put(to_host(variables), replicated(self._mesh))
+    def start(self, pixels: Sequence[np.ndarray], extents: Sequence[Extent], room: int) -> Future[list[Predictions]]:
+        """Starts on up to a batch of inputs [H, W, 3] of one shape. Their detections will be in their own pixels."""
+        shape = pixels[0].shape[:2]
+        program, size = self.program(shape, room), self.batch_size(shape, room)
 
-    def start(self, pixels: Sequence[np.ndarray], extents: Sequence[Extent], room: int = 1) -> Future[Detections]:
-        """Starts on up to a batch of tiles [H, W, 3] and returns at once. `room` multiplies the model's caps."""
-        if room not in self._programs:
-            with targeting(self._target):
-                program = detection_program(self._model if room == 1 else self._model.with_room(room), self._mesh)
-            # Shapes, since JAX does not split a NumPy argument among devices once there are several processes.
-            shapes = (jax.ShapeDtypeStruct(blank.shape, blank.dtype) for blank in self._fill([], [], room))
-            self._programs[room] = program.lower(self._variables, *shapes).compile()
-
-        def detect() -> Detections:
-            inputs = jax.device_put(self._fill(pixels, extents, room), over_batch(self._mesh))
-            return self._programs[room](self._variables, *inputs)
+        def detect() -> list[Predictions]:
+            images, sizes = np.zeros((size, *shape, 3), np.uint8), np.full((size, 2), shape, np.int32)
+            for row, given in enumerate(zip(pixels, extents, strict=True)):
+                images[row], sizes[row] = given
+            fields = [field for field in program(images, sizes) if field is not None]
+            return [_to_predictions(*(field[row] for field in fields)) for row in range(len(pixels))]
 
         return self._threads.submit(detect)
 
     def predict(self, pixels: Sequence[np.ndarray], extents: Sequence[Extent], room: int) -> list[Predictions]:
-        """The detections in any number of tiles."""
-        size = self._batch_size(room)
+        """The detections in any number of inputs of one shape."""
+        size = self.batch_size(pixels[0].shape[:2], room) if len(pixels) else 1
         running = [self.start(pixels[i : i + size], extents[i : i + size], room) for i in range(0, len(pixels), size)]
-        return [found for batch in running for found in fetch(batch)][: len(pixels)]
-
-    def _batch_size(self, room: int) -> int:
-        """More room takes more memory, so it takes fewer tiles at a time."""
-        return max(self.batch_size // self._mesh.size // room, 1) * self._mesh.size
-
-    def _fill(
-        self, pixels: Sequence[np.ndarray], extents: Sequence[Extent], room: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A whole batch, with blank tiles after the given ones."""
-        images = np.zeros((self._batch_size(room), *self._tile, 3), np.uint8)
-        sizes = np.full((len(images), 2), self._tile, np.int32)
-        for row, given in enumerate(zip(pixels, extents, strict=True)):
-            images[row], sizes[row] = given
-        return images, sizes
+        return [found for batch in running for found in batch.result()]
 
 
-def fetch(detections: Future[Detections]) -> list[Predictions]:
-    """Waits for a batch, and gives each tile's detections in input pixels."""
-    tiles = []
-    *fields, headings = jax.device_get(detections.result())
-    for tile, (boxes, scores, labels, valid, capped) in enumerate(zip(*fields, strict=True)):
-        real = valid & np.isfinite(boxes).all(1) & (boxes[:, 2:4] > 0).all(1)
-        quads = box_corners(boxes[real].astype(np.float64))
-        if directed := headings is not None:
-            quads = front_first(quads, headings[tile][real])
-        tiles.append(Predictions(quads, scores[real].astype(np.float64), labels[real], int(capped), directed=directed))
-    return tiles
+def _to_predictions(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    valid: np.ndarray,
+    capped: np.ndarray,
+    headings: np.ndarray | None = None,
+) -> Predictions:
+    real = valid & np.isfinite(boxes).all(1) & (boxes[:, 2:4] > 0).all(1)
+    quads = box_corners(boxes[real].astype(np.float64))
+    if headings is not None:
+        quads = front_first(quads, headings[real])
+    return Predictions(quads, scores[real].astype(np.float64), labels[real], int(capped), directed=headings is not None)

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
-from collections.abc import Generator, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import PIL.Image
+import shapely
 from ml_collections import ConfigDict
-from PIL.Image import Image
 from tqdm import tqdm
 
 from data_pipeline.errors import InputError
-from data_pipeline.images import Georeference
+from data_pipeline.images import Georeference, Image
+from data_pipeline.resampling import CentredWindow, read_centred
 from data_pipeline.resolution import resampled_size
-from data_pipeline.tiling import TileSpec, Window, plan_windows, read_tile
+from data_pipeline.tiling import TileSpec, Window, pad_content, read_content
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.inference.drawing import shrink
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.sources import Source, open_source, settle
 from jaxrot.inference.views import VIEWS, View
+from jaxrot.inference.windows import Shape, scene_windows
 
 logger = logging.getLogger(__name__)
 
-FIT_TOLERANCE = 1.05  # an image that is larger than any trained on by less than this is still fitted
+Region = Callable[[Image], shapely.Geometry | None]  # the part of an image to look at, in its pixels; None for all
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Job:
     size: tuple[int, int] = (0, 0)  # width and height at the model's ground resolution, in whose pixels the windows are
     to_image: tuple[float, float] = (1.0, 1.0)  # the factors from those pixels to the image's own, along x and y
     georeference: Georeference | None = None
-    preview: tuple[Image, np.ndarray] | None = None
+    preview: tuple[PIL.Image.Image, np.ndarray] | None = None
     error: InputError | None = None
     found: dict[View, list[tuple[Window, Predictions]]] = field(default_factory=dict)
 
@@ -51,75 +56,104 @@ class ViewedTile(NamedTuple):
     pixels: np.ndarray  # [H, W, 3] uint8
     extent: tuple[int, int]  # (h, w) of the content
 
-
-def prediction_windows(config: ConfigDict, width: int, height: int, spec: TileSpec) -> list[Window]:
-    """The windows that show an image at the scales that were trained at, times `predict.zooms`.
-
-    A model that was trained on images fitted to its tile knows a range of scales. An image is fitted too, but not
-    beyond that range: if it is then too large for the tile, it is cut.
-    """
-    if not spec.fit:
-        return plan_windows(width, height, spec, config.predict.zooms)
-    (fitted,) = plan_windows(width, height, spec)
-    trained = float(np.clip(fitted.scale, *config.data.scale_range)) if config.data.scale_range else fitted.scale
-    windows = []
-    for scale in dict.fromkeys(trained * zoom for zoom in config.predict.zooms):
-        if scale <= fitted.scale * FIT_TOLERANCE:
-            windows.append(replace(fitted, scale=min(scale, fitted.scale)))
-        else:  # Such a model's objects can be large, so the overlap is too.
-            windows += plan_windows(width, height, TileSpec(spec.tile, min(spec.tile) // 2, (scale,)))
-    return windows
+    def in_scene(self, found: Predictions) -> Predictions:
+        """Of the network's detections in it, those that its window is there for, in scene pixels."""
+        quads = self.window.to_scene(self.view.undo(found.quads, self.extent))
+        if isinstance(self.window, CentredWindow):  # The network was not told where the padding is.
+            shown = (np.abs(2 * quads.mean(1) - self.job.size) <= self.job.size).all(1)
+        else:
+            shown = (found.quads.min(1) < self.extent[::-1]).all(1)
+        return replace(found, quads=quads)[shown & self.window.serves(quads)]
 
 
 def batches(
-    sources: Iterable[Source], config: ConfigDict, size: int, progress: bool, preview_side: int = 0
+    sources: Iterable[Source], reader: Reader, batch_size: Callable[[Shape], int]
 ) -> Generator[tuple[list[ViewedTile], list[Job]]]:
-    """Yields up to `size` tiles at a time, with the jobs that have no tile in any later batch."""
-    tiles: list[ViewedTile] = []
-    finished: list[Job] = []
+    """Yields up to a batch of tiles of one shape at a time, with the next jobs that have no tile in any later batch."""
+    waiting: dict[Shape, list[ViewedTile]] = {}  # the shape that has waited longest comes first
+    read: deque[Job] = deque()
+
+    def take(shape: Shape | None) -> tuple[list[ViewedTile], list[Job]]:
+        tiles, finished = waiting.pop(shape) if shape else [], []
+        while read and not any(queue[0].job is read[0] for queue in waiting.values()):
+            finished.append(read.popleft())
+        return tiles, finished
+
     for source in sources:
         job = Job()
         try:
-            for tile in _tiles(job, source, config, progress, preview_side):
-                if len(tiles) == size:
-                    yield tiles, finished
-                    tiles, finished = [], []
-                tiles.append(tile)
+            for tile in reader.tiles(job, source):
+                yield from [take(shape) for shape in list(waiting) if len(waiting[shape]) == batch_size(shape)]
+                waiting.setdefault(tile.pixels.shape[:2], []).append(tile)
         except InputError as error:
             job.error = error
-        finished.append(job)
-        if len(finished) > 2 * size:  # A run of blank or unreadable images must not pile up behind a batch.
-            yield tiles, finished
-            tiles, finished = [], []
-    yield tiles, finished
+        read.append(job)
+        # Images that are blank, unreadable or of other shapes must not pile up behind a batch.
+        while len(read) > 2 * max(map(batch_size, waiting), default=1):
+            yield take(next(iter(waiting), None))
+    while waiting or read:
+        yield take(next(iter(waiting), None))
 
 
-def _tiles(job: Job, source: Source, config: ConfigDict, progress: bool, preview_side: int) -> Iterator[ViewedTile]:
-    job.image = settle(source)
-    # A path is opened as it was given, which is how messages should name it.
-    with open_source(source if isinstance(job.image, Path) else job.image, radiometry(config)) as image:
-        image.check_range()
-        if image.unplaced:
-            _warn_unplaced(image.name, image.unplaced)
-        job.georeference = image.georeference
-        upright, size = tile_spec(config), (image.width, image.height)
-        pixel_size = image.georeference.pixel_size(*size) if image.georeference and upright.resolution else None
-        job.size = resampled_size(image.name, size, pixel_size, upright)
-        job.to_image = image.width / job.size[0], image.height / job.size[1]
-        # A view that exchanges x and y needs a tile that has the network's shape afterwards.
-        on_its_side = replace(upright, tile=upright.tile[::-1])
-        views_by_spec: dict[TileSpec, list[View]] = {}
+@dataclass(frozen=True)
+class Reader:
+    """Makes the network's inputs from images."""
+
+    config: ConfigDict
+    shapes: Sequence[Shape]  # that the network takes
+    progress: bool = False
+    preview_side: int = 0
+    region: Region | None = None
+
+    def tiles(self, job: Job, source: Source) -> Iterator[ViewedTile]:
+        """An image's inputs, but for the blank ones. What else is learnt of the image goes into `job`."""
+        job.image = settle(source)
+        # A path is opened as it was given, which is how messages should name it.
+        with open_source(source if isinstance(job.image, Path) else job.image, radiometry(self.config)) as image:
+            image.check_range()
+            if image.unplaced:
+                _warn_unplaced(image.name, image.unplaced)
+            job.georeference = image.georeference
+            spec, size = tile_spec(self.config), (image.width, image.height)
+            pixel_size = image.georeference.pixel_size(*size) if image.georeference and spec.resolution else None
+            job.size = resampled_size(image.name, size, pixel_size, spec)
+            job.to_image = image.width / job.size[0], image.height / job.size[1]
+            job.found = {view: [] for view in VIEWS[self.config.predict.views]}
+
+            plan = list(self._plan(*job.size))
+            if self.region and (region := self.region(image)) is not None:
+                bounds = np.array([window.bounds for window, *_ in plan]).reshape(-1, 4) * (job.to_image * 2)
+                plan = list(itertools.compress(plan, shapely.intersects(region, shapely.box(*bounds.T))))
+            hidden = None if self.progress else True
+            for window, spec, views in tqdm(plan, "Windows", leave=False, delay=2, disable=hidden):
+                if tile := read_input(image, window, spec, job.size):
+                    yield from (ViewedTile(job, window, view, *view.apply(*tile)) for view in views)
+            # Here, a small image is decoded only once, and a large one reuses this thread's memory.
+            if self.preview_side:
+                job.preview = shrink(image, self.preview_side)
+
+    def _plan(self, width: int, height: int) -> Iterator[tuple[Window, TileSpec, list[View]]]:
+        """Each window, with the views that are taken of it."""
+        config, upright = self.config, tile_spec(self.config)
+        views_by_shapes: dict[frozenset[Shape], list[View]] = {}
         for view in VIEWS[config.predict.views]:
-            views_by_spec.setdefault(on_its_side if view.transpose else upright, []).append(view)
-            job.found[view] = []
+            # A view that exchanges x and y needs a window that has one of the network's shapes afterwards.
+            shapes = frozenset(shape[::-1] if view.transpose else shape for shape in self.shapes)
+            views_by_shapes.setdefault(shapes, []).append(view)
+        for shapes, views in views_by_shapes.items():
+            spec = upright if config.predict.window else replace(upright, tile=min(shapes))
+            yield from ((window, spec, views) for window in scene_windows(config, width, height, shapes))
 
-        plan = [(spec, window) for spec in views_by_spec for window in prediction_windows(config, *job.size, spec)]
-        for spec, window in tqdm(plan, "Windows", leave=False, delay=2, disable=None if progress else True):
-            tile = read_tile(image, window, spec, job.size)
-            if tile is not None and not _is_blank(*tile):
-                yield from (ViewedTile(job, window, view, *view.apply(*tile)) for view in views_by_spec[spec])
-        if preview_side:  # Here, a small image is decoded only once, and a large one reuses this thread's memory.
-            job.preview = shrink(image, preview_side)
+
+def read_input(
+    image: Image, window: Window, spec: TileSpec, size: tuple[int, int]
+) -> tuple[np.ndarray, tuple[int, int]] | None:
+    """A window's pixels [H, W, 3] and their extent, which is all of a centred one. None if there is nothing to see."""
+    if isinstance(window, CentredWindow):
+        read = read_centred(image, window, size)
+        return None if read is None or _is_blank(read[1]) else (read[0], window.input_shape)
+    content = read_content(image, window, size)
+    return None if content is None or _is_blank(content) else (pad_content(content, spec), content.shape[:2])
 
 
 @functools.cache  # once, though a run validates on the image many times
@@ -127,7 +161,6 @@ def _warn_unplaced(name: str, reason: str) -> None:
     logger.warning("%s cannot be placed on a map: %s.", name, reason)
 
 
-def _is_blank(pixels: np.ndarray, extent: tuple[int, int]) -> bool:
-    """Whether a tile's content has one colour throughout, as the collar of a mosaic that declares no nodata has."""
-    content = pixels[: extent[0], : extent[1]]
+def _is_blank(content: np.ndarray) -> bool:
+    """Whether pixels [h, w, 3] have one colour throughout, as the collar of a mosaic that declares no nodata has."""
     return bool((content[0] == content[0, 0]).all() and (content == content[0]).all())

@@ -21,6 +21,8 @@ class View(NamedTuple):
 
     def apply(self, pixels: np.ndarray, extent: tuple[int, int]) -> tuple[np.ndarray, tuple[int, int]]:
         """The view of a tile [H, W, 3] and of its content's (h, w). The padding stays on the right and below."""
+        if not any(self):
+            return pixels, extent
         h, w = extent
         viewed = pixels.copy()
         viewed[:h, :w] = pixels[:h, :w][:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]

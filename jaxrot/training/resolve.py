@@ -59,6 +59,8 @@ def resolve_config(
     _resolve_sizes(config, scenes, quads, resumed is None and (cover_long or not data.scales))
     for scene in (*scenes, *scored):  # one that cannot be resampled stops the run now, and not at its end
         resample_scene(scene, tile_spec(config))
+    if config.predict.window and not config.predict.image_sizes:
+        config.predict.image_sizes = _usual_sizes(scenes)
     HEAD.write(config, head_config(config).resolve(_describe(config, scenes, quads)))
     return config
 
@@ -91,6 +93,13 @@ def _resolve_sizes(config: ConfigDict, scenes: list[Scene], quads: np.ndarray, c
             data.scales, data.long_scales = spec.scales, spec.long_scales
     if config.augment.crop < 0:
         (config.augment.crop,) = rounded(sizes.crop_for(sizes.input_quads(scenes, tile_spec(config)), data.tile))
+
+
+def _usual_sizes(scenes: list[Scene], count: int = 64) -> tuple[tuple[int, int], ...]:
+    """The widths and heights of up to `count` scenes, spread evenly from the smallest to the largest."""
+    found = sorted(((scene.width, scene.height) for scene in scenes), key=lambda size: (math.prod(size), size))
+    count = 1 if found[0] == found[-1] else min(count, len(found))
+    return tuple(found[(2 * k + 1) * len(found) // (2 * count)] for k in range(count))
 
 
 def _describe(config: ConfigDict, scenes: list[Scene], quads: np.ndarray) -> DataStats:

@@ -24,7 +24,7 @@ from jaxrot.evaluation.protocols import Protocol
 from jaxrot.inference.detector import Detector
 from jaxrot.inference.hosts import gather, own_share
 from jaxrot.inference.predictions import Predictions
-from jaxrot.inference.reading import prediction_windows
+from jaxrot.inference.windows import prediction_windows
 
 _WHOLE = 0.99  # of an object's area lies in a tile that it is sought in
 

@@ -1,5 +1,7 @@
 """Scenes with planted rectangles, and a stand-in network that measures them, so that the right answer is known."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,6 +43,8 @@ def plant(width, height, boxes, labels=None):
 
 class Measurer:
     """Gives each numbered patch the box that has its moments. Small patches score highest: pieces beat wholes."""
+
+    backbone = SimpleNamespace(spec=SimpleNamespace(multiple=32))
 
     def __init__(self, cap=SLOTS):
         self.traces, self.cap = 0, cap
@@ -89,7 +93,8 @@ def make_detector(**keys):
     """Detectors of one input shape share a network, which keeps compiling out of the tests' time."""
     config = make_config(**keys)
     detector = Detector(config, VARIABLES, model=Measurer())
-    detector._network = _NETWORKS.setdefault((config.data.tile, config.predict.tiles_per_device), detector._network)
+    key = config.data.tile, detector.shapes, config.predict.tiles_per_device
+    detector._network = _NETWORKS.setdefault(key, detector._network)
     return detector
 
 

@@ -16,7 +16,7 @@ from data_pipeline.errors import InputError
 from jaxrot import geometry
 from jaxrot.config.tiles import tile_spec
 from jaxrot.inference.detector import Detector
-from jaxrot.inference.reading import prediction_windows
+from jaxrot.inference.windows import prediction_windows
 from tests.inference.planted import (
     SLOTS,
     VARIABLES,

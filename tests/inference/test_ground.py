@@ -29,9 +29,9 @@ def test_the_network_sees_the_trained_resolution_and_boxes_are_in_the_images_pix
     detector, areas = make_detector(data__resolution=0.5, **keys), []
     start = detector._network.start
 
-    def measure(images, extents):
+    def measure(images, *rest):
         areas.extend(np.count_nonzero((image[..., 0] > 127) & (abs(image[..., 1] - 10.0) < 6)) for image in images)
-        return start(images, extents)
+        return start(images, *rest)
 
     monkeypatch.setattr(detector._network, "start", measure)
     found = detector.predict(raster(tmp_path / "a.tif", *pixel))
@@ -70,5 +70,5 @@ def test_a_scale_for_long_objects_gives_only_those(monkeypatch):
     detector = make_detector(data__scales=(1.0, 0.25), data__long_scales=(0.25,))
     assert_found(detector.predict(plant(420, 400, boxes)), boxes, least_iou=0.8)
     merge = detector._merge
-    monkeypatch.setattr(detector, "_merge", lambda parts, windows: merge(parts[-1:], windows[-1:]))
+    monkeypatch.setattr(detector, "_merge", lambda parts, *_: merge(parts[-1:], windows[-1:]))
     assert_found(detector.predict(plant(420, 400, boxes)), boxes[:1], least_iou=0.9)
