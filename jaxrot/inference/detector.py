@@ -22,7 +22,7 @@ from jaxrot.inference.predictions import Predictions, cap_warning
 from jaxrot.inference.reading import Job, Reader, Region, ViewedTile, batches
 from jaxrot.inference.sources import Source
 from jaxrot.inference.views import average_views
-from jaxrot.inference.windows import Shape, rooms
+from jaxrot.inference.windows import Shape, input_shape, rooms
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,7 @@ class Detector:
         """`config` is a resolved one. `model` stands in for the one that it describes, and `network` for all of JAX."""
         self.config = config
         self.step = step
+        self.min_scores: dict[str, float] = {}  # the score cuts that its evaluation chose, by class
         self.classes: tuple[str, ...] = tuple(config.data.classes)
         self.horizontal: bool = head_config(config).horizontal
         by_class = dict(config.predict.merge_nms_by_class)
@@ -67,7 +68,7 @@ class Detector:
         """This detector with other weights, without compiling again."""
         detector = copy.copy(self)
         detector._network, detector.step = self._network.with_variables(variables), step
-        detector.variables = variables
+        detector.variables, detector.min_scores = variables, {}
         return detector
 
     def predict(self, image: Source, *, progress: bool = False, region: Region | None = None) -> ImagePredictions:
@@ -105,6 +106,19 @@ class Detector:
         pixels, extents = [pixels for pixels, _ in tiles], [extent for _, extent in tiles]
         return self._network.predict(pixels, extents, self._first_room(pixels[0].shape[:2])) if tiles else []
 
+    def inputs(self, width: int, height: int) -> list[Shape]:
+        """The shape of each network input, if none is blank, for an image of this size at the model's resolution."""
+        shapes = []
+        for window, spec, views in Reader(self.config, self.shapes).plan(width, height):
+            shape = input_shape(window, spec)
+            shapes += [shape[::-1] if view.transpose else shape for view in views]
+        return shapes
+
+    def prepare(self, shapes: Iterable[Shape]) -> None:
+        """Compiles the programs for inputs of these shapes now."""
+        for shape in shapes:
+            self._network.program(shape, self._first_room(shape))
+
     def _first_room(self, shape: Shape) -> int:
         return next(rooms(self.config, shape))
 
@@ -140,5 +154,10 @@ class Detector:
         quads = found.rectangles() * job.to_image  # rectangles on the ground, whatever the pixels' shape
         found = replace(found, quads=quads, georeference=job.georeference, preview=job.preview)
         return ImagePredictions(
-            **vars(found), classes=self.classes, image=job.image, radiometry=radiometry(self.config)
+            **vars(found),
+            classes=self.classes,
+            image=job.image,
+            radiometry=radiometry(self.config),
+            size=(round(job.size[0] * job.to_image[0]), round(job.size[1] * job.to_image[1])),
+            min_scores=self.min_scores,
         )

@@ -120,7 +120,7 @@ class Reader:
             job.to_image = image.width / job.size[0], image.height / job.size[1]
             job.found = {view: [] for view in VIEWS[self.config.predict.views]}
 
-            plan = list(self._plan(*job.size))
+            plan = list(self.plan(*job.size))
             if self.region and (region := self.region(image)) is not None:
                 bounds = np.array([window.bounds for window, *_ in plan]).reshape(-1, 4) * (job.to_image * 2)
                 plan = list(itertools.compress(plan, shapely.intersects(region, shapely.box(*bounds.T))))
@@ -132,7 +132,7 @@ class Reader:
             if self.preview_side:
                 job.preview = shrink(image, self.preview_side)
 
-    def _plan(self, width: int, height: int) -> Iterator[tuple[Window, TileSpec, list[View]]]:
+    def plan(self, width: int, height: int) -> Iterator[tuple[Window, TileSpec, list[View]]]:
         """Each window, with the views that are taken of it."""
         config, upright = self.config, tile_spec(self.config)
         views_by_shapes: dict[frozenset[Shape], list[View]] = {}

@@ -25,7 +25,7 @@ _GROWTH = 4  # of the caps at each new try, which has a compiled program of its 
 _CALL_PIXELS = 128 * 128  # a call of the network costs as much as these, whatever its size
 _MOST_SIDES = 64  # that shapes are chosen from
 _OTHER_SIZES = 0.1  # the weight of images of any size, beside those of `predict.image_sizes`
-_WORTHWHILE = 0.015  # the share of the work that one more shape must save
+_WORTHWHILE = 0.005  # the share of the work that one more shape must save
 _ROUNDING = 1e-6
 
 
@@ -73,7 +73,7 @@ def centred_windows(config: ConfigDict, width: int, height: int, shapes: Collect
 def window_shapes(config: ConfigDict, multiple: int = 32, quickest_side: int = CPU_SIDE) -> tuple[Shape, ...]:
     """The shapes that a model's windows can have, for a backbone whose sides must be multiples of `multiple`.
 
-    The first is the largest square. Each further one is that which saves most work on `predict.image_sizes`.
+    The first is the largest square. The others are those that save most work on `predict.image_sizes`.
     """
     spec, side = tile_spec(config), config.predict.window
     if not side:
@@ -86,18 +86,17 @@ def window_shapes(config: ConfigDict, multiple: int = 32, quickest_side: int = C
     costs = weights[:, None] * np.minimum(*(_costs(spans, each, _gap(spec)) for each in (flat, flat[:, ::-1])))
     programs = np.where((flat[:, 0] == flat[:, 1]) | _may_turn(config), 1, 2)
 
-    chosen = [0]
-    while (left := config.predict.window_shapes - programs[chosen].sum()) > 0:
-        present = costs[:, chosen].min(1, keepdims=True)
-        savings = np.maximum(present - costs, 0).sum(0) / programs * (programs <= left)
-        if savings.max() < _WORTHWHILE * present.sum():
-            break
-        chosen.append(int(savings.argmax()))
+    chosen = _choose(costs, programs, config.predict.window_shapes)
     shapes: list[Shape] = [(short, long) for short, long in flat[chosen].tolist()]
     upright = [shape[::-1] for shape in shapes]
     if _may_turn(config):  # the way that fitted images were turned in training
         return tuple(upright if spec.tile[0] > spec.tile[1] else shapes)
     return tuple(dict.fromkeys(shapes + upright))
+
+
+def input_shape(window: Window, spec: TileSpec) -> Shape:
+    """The shape of the network input that a window becomes."""
+    return window.input_shape if isinstance(window, CentredWindow) else spec.tile
 
 
 def rooms(config: ConfigDict, shape: Shape) -> Iterator[int]:
@@ -144,6 +143,21 @@ def _expected_spans(config: ConfigDict, largest: int) -> tuple[np.ndarray, np.nd
         return spans, weights
     own = np.full(len(known), 1 / np.prod(known, axis=1).sum())
     return np.concatenate([known, spans]), np.concatenate([own, _OTHER_SIZES * weights])
+
+
+def _choose(costs: np.ndarray, prices: np.ndarray, budget: int) -> list[int]:
+    """Columns of `costs` [N, S] whose rows' least values have a small sum: the first, and others for their `prices`."""
+    chosen = [0]
+    while (left := budget - prices[chosen].sum()) > 0:
+        present = costs[:, chosen].min(1, keepdims=True)
+        savings = np.maximum(present - costs, 0).sum(0) / prices * (prices <= left)
+        if savings.max() < _WORTHWHILE * present.sum():
+            break
+        chosen.append(int(savings.argmax()))
+    for k in [*range(1, len(chosen))] * 2:  # An early choice had to serve images that a later one serves better.
+        totals = np.minimum(costs[:, np.delete(chosen, k)].min(1, keepdims=True), costs).sum(0)
+        chosen[k] = int(np.where(prices <= prices[chosen[k]], totals, np.inf).argmin())
+    return list(dict.fromkeys(chosen))
 
 
 def _counts(spans: np.ndarray, sides: np.ndarray, gap: int) -> np.ndarray:

@@ -4,6 +4,8 @@ Whole scenes would not do: one of them can cost more than all that a short run c
 """
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +14,11 @@ import shapely
 from ml_collections import ConfigDict
 
 from data_pipeline.dataset import Scene
+from data_pipeline.images import open_image
 from data_pipeline.labels.objects import NO_OBJECTS, Objects
 from data_pipeline.polygons import Coverage
 from data_pipeline.resolution import resample_scene
-from data_pipeline.tiles import TrainingTile, cut_tiles
-from data_pipeline.tiling import Window, pad_content
+from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
@@ -24,7 +26,8 @@ from jaxrot.evaluation.protocols import Protocol
 from jaxrot.inference.detector import Detector
 from jaxrot.inference.hosts import gather, own_share
 from jaxrot.inference.predictions import Predictions
-from jaxrot.inference.windows import prediction_windows
+from jaxrot.inference.reading import read_input
+from jaxrot.inference.windows import Shape, input_shape, scene_windows
 
 _WHOLE = 0.99  # of an object's area lies in a tile that it is sought in
 
@@ -42,19 +45,29 @@ class _Chosen(NamedTuple):
         found = Predictions(self.window.to_scene(found.quads), found.scores, found.labels)
         centres, corner = found.quads.mean(1), (self.scene.width, self.scene.height)
         on_cut = shapely.intersects_xy(self.cut, centres)
-        return found[(centres < corner).all(1) & self.window.serves(found.quads) & ~on_cut]
+        return found[((centres >= 0) & (centres < corner)).all(1) & self.window.serves(found.quads) & ~on_cut]
 
 
 class TileSample:
     """Up to `size` of the tiles that hold a whole object. They are the same ones in every run on these scenes."""
 
-    def __init__(self, config: ConfigDict, scenes: Sequence[Scene], size: int) -> None:
+    def __init__(self, config: ConfigDict, scenes: Sequence[Scene], size: int, shapes: Sequence[Shape] = ()) -> None:
+        """With large windows, of the detector's `shapes`, it has as many pixels as those tiles."""
         spec = tile_spec(config)
-        chosen = itertools.islice(_shuffled(config, [resample_scene(scene, spec) for scene in scenes]), size)
+        resampled = [resample_scene(scene, spec) for scene in scenes if scene.objects]
+        windows = [(s, w) for s in resampled for w in scene_windows(config, s.width, s.height, shapes or [spec.tile])]
+        shape = _main_shape([window for _, window in windows], spec)
+        windows = [(scene, window) for scene, window in windows if input_shape(window, spec) == shape]
+        count = math.ceil(size * math.prod(spec.tile) / math.prod(shape))
+        chosen = itertools.islice(_shuffled(windows), count)
         self._chosen = sorted(chosen, key=lambda each: each.scene.image)  # so that each image is decoded once
         self._share = own_share([1] * len(self._chosen))
-        own = [TrainingTile(*self._chosen[k][:2], np.zeros((0, 4, 2)), np.zeros(0, np.int32)) for k in self._share]
-        self._inputs = [(pad_content(each, spec), each.shape[:2]) for each in cut_tiles(own, radiometry(config))]
+        self._inputs = []
+        blank = np.full((*shape, 3), PAD_COLOUR, np.uint8), shape
+        for path, group in itertools.groupby((self._chosen[k] for k in self._share), lambda each: each.scene.image):
+            with open_image(path, radiometry(config)) as image:
+                for scene, window, *_ in group:
+                    self._inputs.append(read_input(image, window, spec, (scene.width, scene.height)) or blank)
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -69,9 +82,16 @@ class TileSample:
         return compute_metrics(matches, detector.classes)
 
 
-def _shuffled(config: ConfigDict, scenes: Sequence[Scene]) -> Iterator[_Chosen]:
-    spec = tile_spec(config)
-    windows = [(s, w) for s in scenes if s.objects for w in prediction_windows(config, s.width, s.height, spec)]
+def _main_shape(windows: Sequence[Window], spec: TileSpec) -> Shape:
+    """The shape that shows most of the scenes. The evaluation at the end will compile it anyway."""
+    areas: Counter[Shape] = Counter()
+    for window in windows:
+        shape = input_shape(window, spec)
+        areas[shape] += 0 if window.min_span else math.prod(shape)
+    return max(areas, key=areas.__getitem__, default=spec.tile)
+
+
+def _shuffled(windows: Sequence[tuple[Scene, Window]]) -> Iterator[_Chosen]:
     for index in np.random.default_rng(0).permutation(len(windows)):
         scene, window = windows[index]
         objects = scene.objects or NO_OBJECTS

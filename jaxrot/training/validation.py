@@ -81,7 +81,8 @@ class Validator:
 
     def _on_sample(self, variables: dict, step: int) -> Metrics:
         protocol = find_protocol(self._config.data.protocol or self._dataset.protocol)
-        found = scores(self._sample.score(self.detector(variables, step), protocol), "sample_")
+        detector = self.detector(variables, step)
+        found = scores(self._sample.score(detector, protocol), "sample_")
         if found:
             figures = "AP50 {:.3f}, AP75 {:.3f}, mAP {:.3f}".format(*found.values())
             logger.info("Step %d, on %d sample tile(s) of %s: %s", step, len(self._sample), self._split, figures)
@@ -89,4 +90,5 @@ class Validator:
 
     @cached_property
     def _sample(self) -> TileSample:
-        return TileSample(self._config, self._dataset.splits[self._split], self._sample_size)
+        assert self._detector
+        return TileSample(self._config, self._dataset.splits[self._split], self._sample_size, self._detector.shapes)

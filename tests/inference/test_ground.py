@@ -70,5 +70,5 @@ def test_a_scale_for_long_objects_gives_only_those(monkeypatch):
     detector = make_detector(data__scales=(1.0, 0.25), data__long_scales=(0.25,))
     assert_found(detector.predict(plant(420, 400, boxes)), boxes, least_iou=0.8)
     merge = detector._merge
-    monkeypatch.setattr(detector, "_merge", lambda parts, *_: merge(parts[-1:], windows[-1:]))
+    monkeypatch.setattr(detector, "_merge", lambda parts, windows, _: merge(parts[-1:], windows[-1:]))
     assert_found(detector.predict(plant(420, 400, boxes)), boxes[:1], least_iou=0.9)

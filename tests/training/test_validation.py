@@ -48,6 +48,14 @@ def test_a_perfect_detector_scores_one_though_it_ranks_cut_objects_first(scene, 
     assert metrics["ap50"] == 1 and metrics["objects"] >= len(BOXES)
 
 
+def test_with_large_windows_the_sample_needs_no_program_of_its_own(scene):
+    detector = make_detector(predict__window=320)
+    detector.predict(scene.image)
+    traces = len(detector._network._programs)
+    assert TileSample(detector.config, [scene], 1, detector.shapes).score(detector, PROTOCOL)["ap50"] == 1
+    assert len(detector._network._programs) == traces
+
+
 def test_wrong_detections_count(scene):
     detector, names = make_detector(), ("plane", "ship", "plane", "plane")
     swapped = replace(scene, objects=replace(scene.objects, names=names))
