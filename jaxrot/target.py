@@ -8,15 +8,18 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 
 class Target(NamedTuple):
     accelerator: bool
     bfloat16: bool  # it multiplies bfloat16 faster than float32: a TPU, or NVIDIA's Ampere and later
+    portable: bool = False  # it is traced for an export, whose runtime has its own fast convolutions and fuses little
 
 
 CPU = Target(accelerator=False, bfloat16=False)
 GPU = Target(accelerator=True, bfloat16=True)
+PORTABLE = Target(accelerator=False, bfloat16=False, portable=True)
 
 _stated = jax.make_user_context(None)  # part of the key of jit's caches, so one target never gets another's trace
 
@@ -42,3 +45,15 @@ def map_items(function: Callable, *items: Any) -> Any:
     if current_target().accelerator:
         return jax.vmap(function)(*items)
     return jax.lax.map(lambda item: function(*item), items)
+
+
+def map_fused(function: Callable, *items: Any, block: int) -> Any:
+    """`vmap` of a function whose large temporary arrays XLA fuses away. An export takes `block` items at a time."""
+    if not current_target().portable or len(items[0]) <= block:
+        return jax.vmap(function)(*items)
+    count = len(items[0])
+    blocks = [
+        jnp.pad(x, [(0, -count % block)] + [(0, 0)] * (x.ndim - 1)).reshape(-1, block, *x.shape[1:]) for x in items
+    ]
+    results = jax.lax.map(lambda block: jax.vmap(function)(*block), blocks)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)

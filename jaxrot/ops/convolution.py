@@ -12,7 +12,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
 
     Returns [B, ⌈H / stride⌉, ⌈W / stride⌉, O].
     """
-    if not current_target().accelerator:
+    if not (current_target().accelerator or current_target().portable):
         return convolve_by_shape(x, kernel, stride)
     # Even 1 × 1: as matrix products they are no faster, and fed by a strided slice they abort JAX 0.10's compiler.
     return direct_convolve(x, kernel, stride, (len(kernel) // 2,) * 2)

@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxrot.ops.cpu import blend as cpu_blend
 from jaxrot.ops.gpu import blend as gpu_blend
-from jaxrot.target import current_target
+from jaxrot.target import current_target, map_fused
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +53,13 @@ def blend_rows(cells: jax.Array, index: jax.Array, weights: jax.Array) -> jax.Ar
 
     Only `cells` receives a gradient.
     """
+    if current_target().portable:
+
+        def read(index: jax.Array, weights: jax.Array) -> jax.Array:
+            rows = cells.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            return jnp.einsum("pk,pkc->pc", weights, rows).astype(cells.dtype)
+
+        return map_fused(read, index, lax.stop_gradient(weights), block=4)
     form = gpu_blend if current_target().accelerator else cpu_blend
     return _blend(form, len(cells), cells, index, lax.stop_gradient(weights))
 

@@ -4,12 +4,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrot.target import current_target
+
 
 def max_pool(x: jax.Array) -> jax.Array:
     """The maxima of 3 × 3 windows at stride 2, padded by one cell: [B, H, W, C] -> [B, ⌈H / 2⌉, ⌈W / 2⌉, C].
 
     Of equal values, the first in reading order takes the gradient.
     """
+    if current_target().portable:
+        return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0)))
     return _pool_axis(_pool_axis(x, 2), 1)
 
 

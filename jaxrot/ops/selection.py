@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxrot import geometry
 from jaxrot.ops.structures import Candidates, Detections
 from jaxrot.ops.top_k import top_k
+from jaxrot.target import map_fused
 
 _LIKELY = 0.3  # the score from which a detection is taken as a sign of more objects
 _REACH = 1.5  # between neighbours' centres, in their √area
@@ -83,6 +84,11 @@ def crowd_goes_on(boxes: jax.Array, scores: jax.Array, count: jax.Array, selecti
 def _has_neighbour(boxes: jax.Array, among: jax.Array) -> jax.Array:
     """Whether each of `boxes` [R, 5] has one of about its size right beside it, `among` [R] the others."""
     x, y, area = boxes[:, 0], boxes[:, 1], boxes[:, 2] * boxes[:, 3]
-    near = (x - x[:, None]) ** 2 + (y - y[:, None]) ** 2 < _REACH**2 * area
-    alike = (area < 2 * area[:, None]) & (area[:, None] < 2 * area)
-    return (near & alike & among & ~jnp.eye(len(boxes), dtype=bool)).any(axis=1)
+    index = jnp.arange(len(boxes))
+
+    def has_one(own_index: jax.Array, own_x: jax.Array, own_y: jax.Array, own_area: jax.Array) -> jax.Array:
+        near = (x - own_x) ** 2 + (y - own_y) ** 2 < _REACH**2 * area
+        alike = (area < 2 * own_area) & (own_area < 2 * area)
+        return (near & alike & among & (index != own_index)).any()
+
+    return map_fused(has_one, index, x, y, area, block=64)

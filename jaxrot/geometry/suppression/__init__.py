@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxrot.geometry.arrays import Values, as_floats, columns
 from jaxrot.geometry.overlap import Frame, frame_areas, rect_areas, to_frame
-from jaxrot.geometry.suppression import cpu, gpu
+from jaxrot.geometry.suppression import cpu, gpu, portable
 from jaxrot.target import current_target
 
 
@@ -51,7 +51,8 @@ def _suppress(
     group, _, order = lax.sort((group, -scores, jnp.arange(count)), num_keys=2, is_stable=True)
 
     table = jnp.stack(to_frame(shapes[order]) if shapes.shape[1] == 5 else columns(shapes[order]))
-    greedy = gpu.greedy if current_target().accelerator else cpu.greedy
+    target = current_target()
+    greedy = portable.greedy if target.portable else gpu.greedy if target.accelerator else cpu.greedy
     keep = greedy(_beats, table, group, jnp.broadcast_to(threshold, count)[order], usable.sum())
     return jnp.zeros(count, bool).at[order].set(keep, unique_indices=True)
 
