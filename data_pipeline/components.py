@@ -1,16 +1,17 @@
-"""Connected components of a graph that is given by its edges."""
+"""Connected components of a graph that is given by its edges. SciPy would add half to the size of the light install."""
 
 import numpy as np
 
 
 def connected_groups(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     """The sorted groups of indices that the edges (first[p], second[p]) connect. An index on no edge is in none."""
-    if not len(first):  # as is usual, which saves the import
+    if not len(first):
         return []
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     nodes, ends = np.unique([first, second], return_inverse=True)
-    graph = coo_array((np.ones(len(first), bool), tuple(ends.reshape(2, -1))), (len(nodes),) * 2)
-    _, group = connected_components(graph, directed=False)
-    return np.split(nodes[np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1])
+    ends, roots = ends.reshape(2, -1), np.arange(len(nodes))
+    while np.any(roots[ends[0]] != roots[ends[1]]):
+        # Each tree's root joins the lowest root that an edge leads to, and then every node points at its root.
+        np.minimum.at(roots, roots[ends].max(axis=0), roots[ends].min(axis=0))
+        while np.any(roots[roots] != roots):
+            roots = roots[roots]
+    return np.split(nodes[np.argsort(roots, kind="stable")], np.cumsum(np.unique_counts(roots).counts)[:-1])

@@ -21,6 +21,7 @@ from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import apply_overrides, load_config
 from jaxrot.config.settings import flatten
 from jaxrot.inference.loading import load_for, read_config
+from jaxrot.installation import naming_missing_packages
 from jaxrot.messages import showing_messages
 from jaxrot.outputs import Outputs
 from jaxrot.outputs.places import check_not_a_model, check_out
@@ -37,7 +38,7 @@ Place = str | os.PathLike[str]
 def _attended() -> Iterator[None]:
     """Shows messages, and raises on SIGTERM. Not so in one of several processes: no handler runs while that waits."""
     spans_hosts = "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
-    with showing_messages(), nullcontext() if spans_hosts else raising_on_sigterm():
+    with showing_messages(), naming_missing_packages(), nullcontext() if spans_hosts else raising_on_sigterm():
         yield
 
 

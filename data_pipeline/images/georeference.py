@@ -17,25 +17,41 @@ class Spline:
     """The thin-plate spline through ground control points, from `pixels` [N, 2] to `places` [N, 2]."""
 
     def __init__(self, pixels: np.ndarray, places: np.ndarray):
-        from scipy.interpolate import RBFInterpolator
-
         self.pixels, self.places = pixels, places
         self._to_flat = np.linalg.inv(_fit_affine(pixels, places))
-        self._forward = RBFInterpolator(pixels, places)
+        self._forward = _ThinPlate(pixels, places)
 
     def to_crs(self, pixels: np.ndarray) -> np.ndarray:
         return self._forward(pixels)
 
     def to_pixels(self, places: np.ndarray) -> np.ndarray:
         """The inverse of `to_crs`: the spline that runs the other way, corrected until the two agree."""
-        from scipy.interpolate import RBFInterpolator
-
         # In the frame of the best affine grid, where distances along both axes compare as they do on the image.
-        backward = RBFInterpolator(_apply(self._to_flat, self.places), self.pixels)
+        backward = _ThinPlate(_apply(self._to_flat, self.places), self.pixels)
         pixels = first = backward(_apply(self._to_flat, places))
         for _ in range(_INVERSE_STEPS):
             pixels = pixels + first - backward(_apply(self._to_flat, self._forward(pixels)))
         return pixels
+
+
+class _ThinPlate:
+    """The smoothest function that has `values` [N, 2] at `points` [N, 2]. The light install has no SciPy for this."""
+
+    def __init__(self, points: np.ndarray, values: np.ndarray):
+        self._points, self._size, self._level = points, np.ptp(points, axis=0).max(), values.mean(axis=0)
+        rows = self._terms(points)
+        system = np.vstack([rows, np.pad(rows[:, -3:].T, ((0, 0), (0, 3)))])
+        self._weights = np.linalg.solve(system, np.pad(values - self._level, ((0, 3), (0, 0))))
+
+    def __call__(self, at: np.ndarray) -> np.ndarray:
+        parts = np.array_split(at, len(at) // 256 + 1)
+        return self._level + np.concatenate([self._terms(part) @ self._weights for part in parts])
+
+    def _terms(self, at: np.ndarray) -> np.ndarray:
+        """[M, 2] -> [M, N + 3]: r² log r² from each point, and then the affine terms."""
+        x, y = ((at[:, axis, None] - self._points[:, axis]) / self._size for axis in (0, 1))
+        squares = x**2 + y**2
+        return np.column_stack([squares * np.log(np.where(squares, squares, 1)), x[:, 0], y[:, 0], np.ones(len(at))])
 
 
 class Georeference(NamedTuple):

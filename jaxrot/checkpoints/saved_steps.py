@@ -53,8 +53,7 @@ def restore_variables(workdir: Workdir | Path | str, step: int | str | None = No
     workdir = Workdir(workdir)
     if workdir.weights.exists():
         variables, exported_step = read_export(workdir)
-        if step not in (None, exported_step):
-            raise InputError(f"{workdir.path} is an export, which holds one set of weights. Leave --step out.")
+        workdir.check_exported_step(step, exported_step)
         return variables, exported_step
     checkpoint = _last_checkpoint(workdir) if step is None else _chosen_checkpoint(workdir, step)
     return checkpoint.read("params", "batch_stats"), checkpoint.step

@@ -35,6 +35,7 @@ class Workdir:
         self.metrics = self.path / "metrics.json"
         self.report = self.path / "report.html"
         self.weights = self.path / "weights.safetensors"
+        self.onnx = self.path / "onnx.json"
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -49,12 +50,24 @@ class Workdir:
         """Where the files of a user's head, backbone and loss are kept."""
         return [self.code / role.name for role in ROLES]
 
+    def check_has_weights(self) -> None:
+        """Refuses an ONNX export, from whose graphs the weights cannot be had again."""
+        if self.onnx.exists():
+            raise InputError(
+                f"{self.path} is an ONNX export, which only predicts and is evaluated. Name the run that it came from."
+            )
+
+    def check_exported_step(self, asked: int | str | None, exported: int) -> None:
+        if asked not in (None, exported):
+            raise InputError(f"{self.path} is an export, which holds one set of weights. Leave --step out.")
+
     def read_config(self) -> ConfigDict:
         """The resolved config that the weights were trained with. A user's parts in it refuse to load."""
         return self._read_config({})
 
     def open_config(self, trust_code: bool, training: bool = False) -> ConfigDict:
         """The config to build from, which runs the copies of a user's parts. Only `training` runs a loss."""
+        self.check_has_weights()
         config = self.read_config()
         roles = [role for role in ROLES if user_code.is_reference(config[role.key]) and (training or role is not LOSS)]
         trusted = {}
@@ -89,10 +102,11 @@ class Workdir:
         except InputError as error:
             raise InputError(f"{self.config}: {error}") from error
 
-    def write_config(self, config: ConfigDict) -> None:
-        """Writes it, with a copy of the user's code that it has run. Creates the folder if need be."""
+    def write_config(self, config: ConfigDict, code: bool = True) -> None:
+        """Writes it, with a copy of the user's `code` that it has run. Creates the folder if need be."""
         for role, folder in zip(ROLES, self.code_folders(), strict=True):
-            if user_code.is_reference(name := config[role.key]) and not name.startswith(user_code.UNTRUSTED):
+            name = config[role.key]
+            if code and user_code.is_reference(name) and not name.startswith(user_code.UNTRUSTED):
                 for file, content in user_code.load(name, role.key).files.items():
                     replace_bytes(folder / file, content)
         saved = {"format_version": FORMAT_VERSION, **config_to_dict(config)}

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from data_pipeline.errors import InputError
 from jaxrot.cli import options
 from jaxrot.cli.pipes import outliving_readers
+from jaxrot.installation import naming_missing_packages
 from jaxrot.messages import showing_messages
 from jaxrot.training.interruption import Interrupted
 
@@ -50,7 +51,7 @@ def _run(words: list[str]) -> int:
     command.add_arguments(parser)
     args = options.parse(parser, words)
     try:
-        with showing_messages():
+        with showing_messages(), naming_missing_packages():
             command.run(args)
         return 0
     except (InputError, OSError) as error:

@@ -1,15 +1,13 @@
-"""Several processes that train or evaluate together. With one process, nothing here waits or connects."""
+"""Several processes that train or evaluate together. With one process, nothing here waits, connects or imports JAX."""
 
 import collections
 import ipaddress
 import itertools
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import jax
-import orbax.checkpoint as ocp
 
 from data_pipeline.errors import InputError
 from jaxrot.devices.slurm import own_gpus
@@ -23,6 +21,8 @@ _barriers = itertools.count()
 
 def connect(coordinator: str | None, count: int | None, index: int | None, *, slurm: bool, timeout: int) -> None:
     """Joins `count` processes as number `index`. With `slurm`, what is None comes from Slurm's variables."""
+    import jax
+
     gpus = own_gpus(os.environ) if slurm else None
     if count is not None and index is not None and not 0 <= index < count:
         raise InputError(f"--process-id={index} must be at least 0 and below --process-count={count}.")
@@ -54,6 +54,8 @@ def connect(coordinator: str | None, count: int | None, index: int | None, *, sl
 
 def _check_devices() -> None:
     """Each process reads an equal share of a batch."""
+    import jax
+
     counts = collections.Counter(device.process_index for device in jax.devices())
     if len(set(counts.values())) > 1:
         raise InputError(
@@ -62,14 +64,24 @@ def _check_devices() -> None:
         )
 
 
+def process_count() -> int:
+    return sys.modules["jax"].process_count() if "jax" in sys.modules else 1
+
+
+def process_index() -> int:
+    return sys.modules["jax"].process_index() if "jax" in sys.modules else 0
+
+
 def is_first() -> bool:
     """Whether this is the one process that writes."""
-    return jax.process_index() == 0
+    return process_index() == 0
 
 
 def barrier() -> None:
     """Waits for every process. Call it before a collective that may come after long uneven work: those time out."""
-    if jax.process_count() > 1:
+    if process_count() > 1:
+        import orbax.checkpoint as ocp
+
         ocp.multihost.get_barrier_sync_fn()(key=f"jaxrot-{next(_barriers)}", timeout_ms=_BARRIER_MILLISECONDS)
 
 

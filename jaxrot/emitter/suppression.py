@@ -1,4 +1,4 @@
-"""The rule for greedy NMS, which does what JAX's fixed shapes cannot: it measures only the pairs of boxes that are near.
+"""The rule for greedy NMS, which does what JAX's fixed shapes cannot: it measures only pairs of boxes that are near.
 
 A runtime fuses no elementwise operators, so the exact IoU of every pair would cost more than the network.
 """

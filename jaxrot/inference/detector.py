@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 class Detector:
     """A trained model that finds objects in images of any size. It compiles on first use.
 
-    `model` and `variables` are the Flax module and its weights, for looking inside the network.
+    `model` and `variables` are the Flax module and its weights, for looking inside the network. An ONNX export has
+    neither.
     """
 
     def __init__(
@@ -41,13 +42,17 @@ class Detector:
         step: int | None = None,
         model: Any = None,
         network: Network | None = None,
+        horizontal: bool | None = None,
     ):
-        """`config` is a resolved one. `model` stands in for the one that it describes, and `network` for all of JAX."""
+        """`config` is a resolved one. `model` stands in for the one that it describes, and `network` for all of JAX.
+
+        `horizontal` stands in for what the config's head says, so that a user's head need not be run.
+        """
         self.config = config
         self.step = step
         self.min_scores: dict[str, float] = {}  # the score cuts that its evaluation chose, by class
         self.classes: tuple[str, ...] = tuple(config.data.classes)
-        self.horizontal: bool = head_config(config).horizontal
+        self.horizontal: bool = head_config(config).horizontal if horizontal is None else horizontal
         by_class = dict(config.predict.merge_nms_by_class)
         thresholds = [by_class.get(name, config.predict.merge_nms) for name in self.classes]
         self._merge = Merger(thresholds, config.predict.merge == "seams", self.horizontal)

@@ -7,36 +7,34 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from data_pipeline.errors import InputError
-from jaxrot.devices.hosts import barrier
+from jaxrot.devices.hosts import barrier, process_count, process_index
 from jaxrot.inference.predictions import Predictions
 
 
 def own_share(costs: Sequence[float]) -> list[int]:
     """The indices that this host works on. Every host computes the same balanced split."""
-    loads, own = np.zeros(jax.process_count()), []
+    loads, own = np.zeros(process_count()), []
     for index in np.argsort(np.negative(costs), kind="stable").tolist():
         host = loads.argmin()
         loads[host] += costs[index]
-        if host == jax.process_index():
+        if host == process_index():
             own.append(index)
     return sorted(own)
 
 
 def gather(own: dict[int, Predictions]) -> dict[int, Predictions]:
     """The union of all hosts' predictions. Every host must call this, even with none."""
-    if jax.process_count() == 1:
+    if process_count() == 1:
         return own
     return {index: found for share in _gather_bytes(_pack(own)) for index, found in _unpack(share).items()}
 
 
 def on_every_host(work: Callable[[], Any]) -> list[Any]:
     """What `work` returns in each process, which JSON must be able to hold. An InputError in any is raised in all."""
-    if jax.process_count() == 1:
+    if process_count() == 1:
         return [work()]
     try:
         outcome = {"value": work()}
@@ -60,11 +58,15 @@ def warning_everywhere() -> Iterator[None]:
 
 def leave() -> None:
     """Parts from the other processes, which must all call it. Each can then exit without bringing down the rest."""
-    if jax.process_count() > 1:
+    if process_count() > 1:
+        import jax
+
         jax.distributed.shutdown()
 
 
 def _gather_bytes(own: bytes) -> list[bytes]:
+    from jax.experimental import multihost_utils
+
     barrier()  # Hosts can finish minutes apart, which is longer than a collective waits.
     sizes = multihost_utils.process_allgather(np.array(len(own), np.int32))
     # A power of two, so that gathering again seldom compiles again.

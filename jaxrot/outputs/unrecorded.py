@@ -38,7 +38,7 @@ _FORMS: dict[str, list[dict[str, bytes]]] = {
 def find_unrecorded(folder: Path, command: str) -> list[str]:
     """The files in a folder that have the form of `command`'s, by their names relative to it."""
     paths = []
-    for forms in _FORMS[command]:
+    for forms in _FORMS.get(command, ()):
         kinds = (list(_matching(folder, pattern, form)) for pattern, form in forms.items())
         if first := next(kinds):
             paths += [path for kind in (first, *kinds) for path in kind]

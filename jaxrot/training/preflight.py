@@ -61,6 +61,7 @@ def _check_workdir(workdir: Workdir, data: Path) -> None:
         )
     if workdir.path.is_file():
         raise InputError(f"{workdir.path} is a file. Give a folder as --workdir.")
+    workdir.check_has_weights()
     if workdir.weights.exists():
         raise InputError(
             f"{workdir.path} is an export, which cannot resume. "
@@ -79,6 +80,7 @@ def _check_workdir(workdir: Workdir, data: Path) -> None:
 
 def _check_source(source: Workdir) -> None:
     source.read_config()
+    source.check_has_weights()
     if not (source.steps() or source.weights.exists()):
         raise InputError(f"train.init_from names {source.path}, which has no checkpoint yet. Train it first.")
 

@@ -20,7 +20,8 @@ from jaxrot.config.loading import load_config
 from jaxrot.config.parts import head_config
 from jaxrot.config.settings import flatten
 from jaxrot.config.stored import config_from_dict, config_to_dict, differences
-from jaxrot.inference.loading import export, read_config
+from jaxrot.inference.exporting import export
+from jaxrot.inference.loading import read_config
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.training.finetune import load_trained

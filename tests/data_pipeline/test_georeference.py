@@ -7,9 +7,11 @@ from affine import Affine
 from PIL import Image
 from rasterio import warp
 from rasterio.control import GroundControlPoint
+from scipy.interpolate import RBFInterpolator
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import open_image, read_georeference
+from data_pipeline.images.georeference import Spline
 from data_pipeline.scene import image_facts
 from tests.data_pipeline import writers as w
 
@@ -130,3 +132,11 @@ def test_a_sidecar_changes_the_content_but_not_the_fingerprint(tmp_path):
     after = image_facts(path)
     assert (before.sha256, before.pixel_size) == (after.sha256, None) and before.content != after.content
     assert image_facts(path) == after and after.pixel_size == pytest.approx((0.5, 0.5), rel=1e-3)
+
+
+def test_the_spline_is_scipys():
+    random = np.random.default_rng(0)
+    pixels, between = random.uniform(0, 20_000, (2, 300, 2))
+    places = 4e6 + pixels / 2 + 30 * np.sin(pixels[:, ::-1] / 3000)
+    wanted = RBFInterpolator(pixels, places)(between)
+    np.testing.assert_allclose(Spline(pixels, places).to_crs(between), wanted, rtol=0, atol=1e-4)

@@ -100,9 +100,14 @@ def test_all_three_train_resume_export_and_predict_once_their_files_are_gone(tmp
     assert main(["train", "--workdir=run", "--config.train.steps=3", "--trust-code"]) == 0
     assert [line["step"] for line in run.read_log()] == [1, 2, 3] and 4 < run.read_config().model.head.side < 40
     assert main(["export", "--workdir=run", "--out=model", "--trust-code"]) == 0
+    assert main(["export", "--workdir=run", "--out=onnx", "--format=onnx", "--trust-code"]) == 0
     image = next(Path("scenes/val/images").iterdir())
     wanted = jaxrot.load(run, trust_code=True).predict(image)
     shutil.rmtree(run)
     found = jaxrot.load("model", trust_code=True).predict(image)
     assert len(found) > 0
     np.testing.assert_array_equal(found.boxes, wanted.boxes)
+
+    converted = jaxrot.load("onnx").predict(image)  # which needs no trust, as it holds no code
+    assert not list(Path("onnx").rglob("*.py")) and len(converted) == pytest.approx(len(wanted), rel=0.05)
+    assert np.mean(np.abs(converted.boxes[:, None] - wanted.boxes).max(axis=2).min(axis=0) < 0.01) > 0.9
