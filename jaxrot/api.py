@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.min_scores import stored_min_scores
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import apply_overrides, load_config
 from jaxrot.config.settings import flatten
@@ -133,15 +134,23 @@ def evaluate(
     if not root.exists():
         raise InputError(f"There is no dataset at {root}. Name its folder with --data=DIR.")
     check_out(out, root)
-    if out.resolve() != folder.path.resolve():
+    is_own = out.resolve() == folder.path.resolve()
+    if not is_own:
         check_not_a_model(out)
     dataset = open_dataset(root, [split], config.data.classes, label_options(config), folder.trained_on())
 
-    from jaxrot.reports.evaluate_split import evaluate_split
+    from jaxrot.reports.evaluate_split import evaluate_split, keep_min_scores
 
     detector, origin = load_for("evaluate", folder.path, step, overrides, trust_code)
-    outputs = Outputs(out, origin)
-    return evaluate_split(detector, dataset, split, out=outputs, trained_on=folder.trained_on(), log=folder.read_log())
+    outputs, weights, seen = Outputs(out, origin), origin.ids[0], folder.trained_on()
+    # Weights get their score cuts from their first plain validation. No later evaluation changes what they count.
+    validates = is_own and not overrides and split == config.data.eval_split and not stored_min_scores(folder, weights)
+    if validates:
+        detector.min_scores = {}
+    metrics = evaluate_split(detector, dataset, split, out=outputs, trained_on=seen, log=folder.read_log())
+    if validates and metrics and not metrics["trained_on_scenes"]:
+        keep_min_scores(detector, metrics, folder, weights)
+    return metrics
 
 
 def _data_folder(data: Place | None, config: ConfigDict) -> Path:

@@ -2,14 +2,14 @@
 
 import argparse
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from data_pipeline.errors import InputError
 from jaxrot.cli import options
+from jaxrot.inference.formats import FORMATS
 
 logger = logging.getLogger(__name__)
-
-FORMATS = ("dota", "geojson", "png")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,17 +20,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         type=_formats,
         default=(),
-        metavar=",".join(FORMATS),
-        help="which files to write (default: dota and png, and geojson for georeferenced images)",
+        metavar="NAME,...",
+        help=f"which files to write, of {', '.join(FORMATS)} "
+        "(default: dota, png and counts, and geojson for georeferenced images)",
     )
     parser.add_argument(
-        "--picture-score", type=float, metavar="S", help="pictures show scores from this up (default: 0.3)"
+        "--min-score",
+        type=_min_score,
+        metavar="S|best",
+        help="keep the detections from this score up, or from each class's best cut in validation "
+        "(default: best, except that dota and geojson keep all)",
     )
+    parser.add_argument("--picture-score", type=float, metavar="S", help="the same, for pictures alone")
     options.add_hosts(parser)
-    parser.epilog = (
-        "Useful overrides: --config.predict.score_threshold=0.3, --config.predict.views=flips (or turns, all), "
-        "--config.predict.zooms=0.5,1,1.5"
-    )
+    parser.epilog = "Useful overrides: --config.predict.views=flips (or turns, all), --config.predict.zooms=0.5,1,1.5"
 
 
 def _formats(text: str) -> tuple[str, ...]:
@@ -40,8 +43,17 @@ def _formats(text: str) -> tuple[str, ...]:
     return formats
 
 
+def _min_score(text: str) -> float | str:
+    if text.strip().lower() == "best":
+        return "best"
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is neither a score from 0 to 1 nor 'best'")
+
+
 def run(args: argparse.Namespace) -> None:
-    from jaxrot.inference.drawing import READABLE_SCORE
+    from jaxrot.checkpoints.workdir import Workdir
     from jaxrot.inference.finding import find_images
     from jaxrot.inference.loading import load_for, read_config
     from jaxrot.outputs import Outputs
@@ -55,13 +67,14 @@ def run(args: argparse.Namespace) -> None:
         logger.warning("%s", warning)
 
     from jaxrot.inference.files import predict_files
+    from jaxrot.inference.formats.contents import Request
     from jaxrot.inference.hosts import leave
 
     detector, origin = load_for("predict", args.workdir, args.step, args.overrides, args.trust_code)
     outputs = Outputs(args.out, origin)
-    picture_score = READABLE_SCORE if args.picture_score is None else args.picture_score
+    request = Request(args.format, args.min_score, args.picture_score)
     try:
-        predict_files(detector, inputs.images, outputs, args.format, picture_score)
+        predict_files(detector, inputs.images, outputs, request, Workdir(args.workdir).trained_on())
     except InputError:
         leave()
         raise

@@ -21,9 +21,7 @@ def heading_metrics(matches: Matches, classes: Sequence[str], scored: Collection
     if not scored:
         return [{}] * len(classes), {}
     true_positive, _ = matches.outcomes(IOU_THRESHOLDS[0])
-    labels = matches.labels[matches.detection]
-    pairs = np.flatnonzero(true_positive[matches.detection] & (labels == matches.truth_labels[matches.truth]))
-    pairs = pairs[np.unique(matches.detection[pairs], return_index=True)[1]]  # the object that each one claimed
+    labels, pairs = matches.labels[matches.detection], matches.claims(true_positive)
     errors = np.degrees(matches.heading_error[pairs])
 
     rows = []

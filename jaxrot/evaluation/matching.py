@@ -52,6 +52,12 @@ class Matches(NamedTuple):
         false_positive[claimant[excused]] = False
         return true_positive, false_positive & ~true_positive
 
+    def claims(self, true_positive: np.ndarray) -> np.ndarray:
+        """For some true positives, [D] bool, the index of each one's pair with the object that it claimed."""
+        own_class = self.labels[self.detection] == self.truth_labels[self.truth]
+        pairs = np.flatnonzero(true_positive[self.detection] & own_class)
+        return pairs[np.unique(self.detection[pairs], return_index=True)[1]]
+
 
 def match(
     truths: Sequence[Objects],

@@ -1,13 +1,15 @@
 """Average precision, and the contents of metrics.json."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxrot.evaluation.counting import choose_cuts, count_from, tally
 from jaxrot.evaluation.headings import heading_metrics
 from jaxrot.evaluation.matching import Matches, confusion
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS
+from jaxrot.inference.cuts import class_cuts
 
 FORMAT_VERSION = 1
 CONFUSION_SCORE = 0.3
@@ -32,10 +34,26 @@ def all_point_ap(recall: np.ndarray, precision: np.ndarray) -> float:
     return float(np.diff(recall, prepend=0) @ best_precision(recall, precision, recall))
 
 
-def compute_metrics(matches: Matches, classes: Sequence[str], heading_classes: Sequence[str] = ()) -> dict[str, Any]:
-    """Every figure for one split. Those of a class with no objects are None, and left out of the means."""
+def compute_metrics(
+    matches: Matches,
+    classes: Sequence[str],
+    heading_classes: Sequence[str] = (),
+    scenes: Sequence[str] = (),
+    min_scores: Mapping[str, float] | None = None,
+) -> dict[str, Any]:
+    """Every figure for one split. Those of a class with no objects are None, and left out of the means.
+
+    `scenes` are the names for the table by scene. Counts are taken from `min_scores` up, or else at this split's best.
+    """
     outcomes = [matches.outcomes(threshold) for threshold in IOU_THRESHOLDS]
     objects = np.bincount(matches.truth_labels[~matches.ignored], minlength=len(classes))
+    judged = np.logical_or(*outcomes[0])
+    if min_scores:
+        cuts = class_cuts(classes, min_scores)
+    else:
+        cuts = choose_cuts(matches.scores[judged], matches.labels[judged], objects)
+    counted = count_from(matches, cuts)
+    counts = tally(counted, matches.labels, matches.truth_labels, classes)
     headings, mean_headings = heading_metrics(matches, classes, heading_classes)
     per_class, curves = {}, {}
     for label, name in enumerate(classes):
@@ -44,7 +62,7 @@ def compute_metrics(matches: Matches, classes: Sequence[str], heading_classes: S
         rankings = [_running(true[rows], false[rows], count) for true, false in outcomes] if count else []
         per_class[name] = {
             **_summary([eleven_point_ap(*r) for r in rankings], [all_point_ap(*r) for r in rankings]),
-            "objects": count,
+            **counts[name],
             "detections": len(rows),
             "recall50": float(rankings[0][0].max(initial=0)) if count else None,
             "best_f1": _best_f1(*rankings[0], matches.scores[rows]) if count and len(rows) else None,
@@ -68,6 +86,8 @@ def compute_metrics(matches: Matches, classes: Sequence[str], heading_classes: S
         "objects": int(objects.sum()),
         "detections": len(matches.scores),
         "per_class": per_class,
+        "min_scores": dict(zip(classes, cuts.tolist(), strict=True)),
+        "per_scene": tally(counted, matches.scenes, matches.truth_scenes, scenes) if scenes else {},
         "precision_by_recall": curves,
         "confusion": {
             "min_score": CONFUSION_SCORE,

@@ -35,7 +35,9 @@ def score_files(labels: Path, detections: Path, protocol: str | None = None) -> 
     classes = _in_order({*labelled, *files})
     found = read_results({classes.index(name): path for name, path in files.items()}, task, list(truths))
     matches = match(list(truths.values()), found, classes, rules, horizontal=task == 2)
-    metrics = compute_metrics(matches, classes, shown_heading_classes(list(truths.values()), found, classes))
+    metrics = compute_metrics(
+        matches, classes, shown_heading_classes(list(truths.values()), found, classes), list(truths)
+    )
 
     unlabelled = [name for name in classes if name not in labelled and metrics["per_class"][name]["detections"]]
     doubts = {

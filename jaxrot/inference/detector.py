@@ -165,4 +165,5 @@ class Detector:
             radiometry=radiometry(self.config),
             size=(round(job.size[0] * job.to_image[0]), round(job.size[1] * job.to_image[1])),
             min_scores=self.min_scores,
+            heading_classes=tuple(self.config.data.heading_classes),
         )

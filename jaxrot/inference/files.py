@@ -1,6 +1,7 @@
 """Prediction on image files, shared among the processes and written out image by image."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -10,12 +11,13 @@ from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from jaxrot.devices.hosts import is_first
-from jaxrot.inference.dota_files import result_texts, task_names
-from jaxrot.inference.drawing import READABLE_SCORE, annotate
-from jaxrot.inference.geojson import write_geojson
+from jaxrot.inference.cuts import DEFAULT_MIN_SCORE
+from jaxrot.inference.formats import ImageNames
+from jaxrot.inference.formats.contents import Request
+from jaxrot.inference.formats.tables import by_uncertainty, count_part
 from jaxrot.inference.hosts import on_every_host, own_share, warning_everywhere
-from jaxrot.inference.predictions import Predictions, cap_warning
-from jaxrot.inference.results import Results, stage_results
+from jaxrot.inference.predictions import cap_warning
+from jaxrot.inference.results import Results, image_hashes, stage_results
 from jaxrot.outputs import Outputs
 
 if TYPE_CHECKING:
@@ -24,21 +26,20 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 PREVIEW_SIDE = 2048
+_SUGGESTED = 5  # images, in the message
 
 
 def predict_files(
-    detector: "Detector",
-    images: Sequence[Path],
-    outputs: Outputs,
-    formats: Collection[str] = (),
-    picture_score: float = READABLE_SCORE,
+    detector: "Detector", images: Sequence[Path], outputs: Outputs, request: Request, trained_on: Collection[str] = ()
 ) -> None:
-    """Writes each image's results. With no `formats`: DOTA text, a picture, and GeoJSON if it is georeferenced.
+    """Writes each image's results. Those whose fingerprints are in `trained_on` are not suggested for labelling.
 
     Every process must call it, and an InputError is raised by all alike. Images that cannot be read are reported in
     one at the end, when the others' results are on disk.
     """
-    tasks = task_names(detector.classes, detector.horizontal) if not formats or "dota" in formats else []
+    if "gpkg" in request.formats:
+        import pyogrio  # noqa: F401  If it is missing, that shows before the work and not after.
+
     results: Results | None = None
     with ExitStack() as stack:
 
@@ -47,7 +48,7 @@ def predict_files(
             if not is_first():
                 return None
             stack.enter_context(outputs.writing())
-            results = Results(outputs, images, formats, tasks)
+            results = Results(outputs, images, request, detector.classes, detector.horizontal)
             stack.callback(results.commit)  # Ctrl-C keeps the images that are done.
             return {
                 "staging": outputs.staging.name,
@@ -57,19 +58,15 @@ def predict_files(
             }
 
         work = on_every_host(plan)[0]
-        staging = outputs.state / work["staging"]
-        on_every_host(lambda: _check_shared(staging, outputs.folder))
-        share = {index: (work["names"][index], Path(work["paths"][index])) for index in own_share(work["sizes"])}
+        staging, total, out = outputs.state / work["staging"], len(work["names"]), outputs.folder
+        on_every_host(lambda: _check_shared(staging, out))
+        share = {k: (ImageNames(*work["names"][k]), Path(work["paths"][k])) for k in own_share(work["sizes"])}
         after_each = results.commit_when_due if results else lambda: None
-        tallies = on_every_host(lambda: _predict(detector, share, staging, formats, picture_score, after_each))
+        tallies = on_every_host(lambda: _predict(detector, share, staging, out, request, trained_on, after_each))
         failures = dict(sorted(failure for tally in tallies for failure in tally["failures"]))
-        total, out = len(work["names"]), outputs.folder
         on_every_host(lambda: results.commit(set(range(total)) - set(failures)) if results else None)
 
-    detections, capped_tiles = (sum(tally[key] for tally in tallies) for key in ("detections", "capped_tiles"))
-    if capped_tiles:
-        logger.warning(cap_warning(capped_tiles))
-    logger.info("%d detections in %d image(s) are in %s", detections, total - len(failures), out)
+    _summarise(tallies, detector, request, out)
     if failures:
         summary = (
             f"{len(failures)} of {total} image(s) failed, and any results that they had are as they were. "
@@ -85,40 +82,49 @@ def _check_shared(staging: Path, out: Path) -> None:
 
 def _predict(
     detector: "Detector",
-    share: dict[int, tuple[str, Path]],
+    share: dict[int, tuple[ImageNames, Path]],
     staging: Path,
-    formats: Collection[str],
-    picture_score: float,
+    out: Path,
+    request: Request,
+    trained_on: Collection[str],
     after_each: Callable[[], None],
 ) -> dict:
-    """Stages the results of this process's images, each given by its index with its name and path."""
-    failures, detections, capped_tiles = [], 0, 0
-    preview_side = PREVIEW_SIDE if not formats or "png" in formats else 0
+    """Stages the results of this process's images, each given by its index with its names and path."""
+    failures, counts, capped_tiles = [], {}, 0
+    preview_side = PREVIEW_SIDE if "png" in request.formats else 0
     each = detector.predict_each([path for _, path in share.values()], progress=is_first(), preview_side=preview_side)
     progress = tqdm(each, "Predicting", len(share), leave=False, unit="image", disable=None if is_first() else True)
     with closing(progress), warning_everywhere():
-        for found, (index, (name, path)) in zip(progress, share.items(), strict=True):
+        for found, (index, (names, path)) in zip(progress, share.items(), strict=True):
             try:
                 if isinstance(found, InputError):
                     raise found
-                if "geojson" in formats or (not formats and found.georeference):
-                    _write_map(staging / f"{index}.geojson", path, found, detector.classes)
-                if found.preview:
-                    picture, factors = found.preview
-                    annotate(picture, factors, found[found.scores >= picture_score], detector.classes)
-                    picture.save(staging / f"{index}.png", compress_level=1)
-                stage_results(staging, index, path, result_texts({name: found}, detector.classes, detector.horizontal))
-                detections, capped_tiles = detections + len(found), capped_tiles + found.capped_tiles
+                contents, hashes = request.contents(found, path, names, out, detector.horizontal), image_hashes(path)
+                counts[names.place] = count_part(found, request.cut, not any(each in trained_on for each in hashes))
+                if "counts" in request.formats:
+                    contents.parts["counts"] = counts[names.place]
+                stage_results(staging, index, hashes[0], contents)
+                capped_tiles += found.capped_tiles
             except InputError as error:
                 failures.append((index, str(error)))
             after_each()
-    return {"failures": failures, "detections": detections, "capped_tiles": capped_tiles}
+    return {"failures": failures, "counts": counts, "capped_tiles": capped_tiles}
 
 
-def _write_map(target: Path, image: Path, found: Predictions, classes: Sequence[str]) -> None:
-    if not found.georeference:
-        logger.warning("%s is not georeferenced, so its GeoJSON features have only pixel corners.", image)
-    try:
-        write_geojson(target, found, classes)
-    except InputError as error:
-        raise InputError(f"{image}: no GeoJSON, as {error}. Correct it, or use --format=dota,png.") from error
+def _summarise(tallies: Sequence[dict], detector: "Detector", request: Request, out: Path) -> None:
+    if capped_tiles := sum(tally["capped_tiles"] for tally in tallies):
+        logger.warning(cap_warning(capped_tiles))
+    if request.cut == "best" and not detector.min_scores:
+        logger.warning(
+            "These weights have no score cuts from validation, so objects are counted from %s. To store theirs, run "
+            "`jaxrot evaluate` on this model, with its validation data and no --out.",
+            DEFAULT_MIN_SCORE,
+        )
+    parts = {place: part for tally in tallies for place, part in tally["counts"].items()}
+    totals = Counter[str]()
+    for part in parts.values():
+        totals.update(dict(zip(part["counts"]["class"], part["counts"]["count"], strict=True)))
+    by_class = ", ".join(f"{name} {count:,}" for name, count in totals.most_common() if count)
+    logger.info("Counted in %d image(s): %s. The results are in %s", len(parts), by_class or "nothing", out)
+    if len(ranked := by_uncertainty(parts)) > 1:
+        logger.info("Most worth labelling next: %s", ", ".join(ranked[:_SUGGESTED]))

@@ -16,6 +16,8 @@ from jaxrot.inference.geojson import features
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.sources import Source, open_source
 
+BOX_FIELDS = ("cx", "cy", "w", "h", "angle")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImagePredictions(Predictions):
@@ -26,6 +28,11 @@ class ImagePredictions(Predictions):
     radiometry: Radiometry = field(default_factory=Radiometry)
     size: tuple[int, int] = (0, 0)  # the image's width and height
     min_scores: Mapping[str, float] = field(default_factory=dict)  # the model's score cuts, by class
+    heading_classes: tuple[str, ...] = ()  # those that have a front, if not all do
+
+    @property
+    def has_front(self) -> np.ndarray:
+        return super().has_front & np.isin(self.classes, self.heading_classes or self.classes)[self.labels]
 
     def confident(self, min_score: MinScore = "best") -> Self:
         """The detections from `min_score` up: by default from their class's own cut, which validation chose."""
@@ -47,12 +54,16 @@ class ImagePredictions(Predictions):
         """One dict of plain values per detection, as `pandas.DataFrame` and `json.dump` take them.
 
         Each has `class`, `score`, the box as `cx`, `cy`, `w`, `h` and `angle` in pixels and radians, and its corners
-        as `pixels`. A georeferenced image adds `length_m`, `width_m` and `bearing_deg`.
+        as `pixels`. A georeferenced image adds `length_m`, `width_m` and `bearing_deg`. A class with a front adds
+        `heading`, and on the ground `heading_deg`.
         """
         records = []
         for feature, box in zip(features(self, self.classes), self.boxes.tolist(), strict=True):
             known = {key: value for key, value in feature["properties"].items() if value is not None}
-            records.append(known | dict(zip(("cx", "cy", "w", "h", "angle"), box, strict=True)))
+            records.append(known | dict(zip(BOX_FIELDS, box, strict=True)))
+        if (headings := self.headings) is not None:
+            for k in np.flatnonzero(self.has_front):
+                records[k]["heading"] = float(headings[k])
         return records
 
     @property

@@ -49,6 +49,11 @@ class Predictions:
         """[N] radians in [−π, π) from the centre towards the front, measured as θ is; None without `data.heading`."""
         return quad_headings(self.quads) if self.directed else None
 
+    @property
+    def has_front(self) -> np.ndarray:
+        """[N] bool: the detections whose heading means something."""
+        return np.full(len(self), self.directed)
+
     def rectangles(self) -> np.ndarray:
         """The corners [N, 4, 2] of `boxes`, clockwise on screen. A front edge stays the first."""
         corners, headings = box_corners(self.boxes), self.headings

@@ -72,7 +72,12 @@ class Outputs:
         """Why a file may not be replaced. Empty if it may."""
         path, entry = self.folder / name, self._entries.get(name)
         if not os.path.lexists(path):
-            return ""
+            folders = (self.folder / parent for parent in Path(name).parents[:-1])
+            return next(
+                (f"{each} is not a folder" for each in folders if os.path.lexists(each) and not each.is_dir()), ""
+            )
+        if path.suffix == ".gpkg" and Path(f"{path}-wal").exists():  # SQLite would apply that log to the new file.
+            return "another program has it open"
         if entry is None:
             return "there is no record that jaxrot wrote it"
         if not path.is_file() or file_hash(path) not in entry["sha256"]:
@@ -123,7 +128,7 @@ class Outputs:
             self._entries[name] = self._entry(*before["sha256"], *([hashes[name]] if name in staged else []))
         self._save()
         for name, path in staged.items():
-            (self.folder / name).parent.mkdir(exist_ok=True)
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             path.replace(self.folder / name)
             self._entries[name] = self._entry(hashes[name])
         for name in removed:
@@ -167,4 +172,4 @@ def read_state(path: Path) -> dict[str, dict]:
 
 
 def write_state(path: Path, entries: Mapping[str, dict]) -> None:
-    replace_text(path, json.dumps(entries, sort_keys=True) + "\n")
+    replace_text(path, json.dumps(dict(sorted(entries.items()))) + "\n")

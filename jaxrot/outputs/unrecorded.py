@@ -30,6 +30,8 @@ _FORMS: dict[str, list[dict[str, bytes]]] = {
             "Task[12]_*.txt": _TASK,
             "*.png": rb"\x89PNG.{8}IHDR.{8}\x08\x02.{11}IDAT\x78\x01",  # RGB, at the lowest compression
             "*.geojson": rb'{"type": "FeatureCollection", "features": \[\n(\]}|{"type": "Feature", "geometry")',
+            "counts.csv": b"\xef\xbb\xbfimage,class,count,min_score\n",
+            "label-next.csv": b"\xef\xbb\xbfimage,uncertainty,count\n",
         }
     ],
 }

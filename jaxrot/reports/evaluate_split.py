@@ -4,35 +4,35 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from data_pipeline.dataset import Dataset, Scene, fingerprint
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import dota_spelling
 from data_pipeline.labels.objects import NO_OBJECTS
+from jaxrot.checkpoints.min_scores import write_min_scores
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.tiles import radiometry
 from jaxrot.devices.hosts import is_first
+from jaxrot.evaluation.counting import count_from
 from jaxrot.evaluation.matching import match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import find_protocol
 from jaxrot.evaluation.score import list_names
+from jaxrot.inference.cuts import class_cuts
 from jaxrot.inference.detector import Detector
 from jaxrot.inference.dota_files import result_texts, submission, task_names
-from jaxrot.inference.drawing import READABLE_SCORE, draw_predictions, draw_quads, legend_entries, open_picture
 from jaxrot.inference.hosts import gather, own_share
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, cap_warning
 from jaxrot.messages import hides_bars
 from jaxrot.outputs import Outputs
-from jaxrot.reports.page import data_uri
-from jaxrot.reports.report import REPORT_FILES, Picture, report_files
+from jaxrot.reports.mistakes import by_scene
+from jaxrot.reports.pictures import draw_pictures
+from jaxrot.reports.report import REPORT_FILES, report_files
 from jaxrot.reports.table import format_table
 
 logger = logging.getLogger(__name__)
-
-PICTURES = 8
-PICTURE_SIDE = 1024
 
 
 def evaluate_split(
@@ -70,6 +70,7 @@ def evaluate_split(
 
     seen = [scene.name for scene in scenes if fingerprint(scene) in trained_on]
     truths = [scene.objects or NO_OBJECTS for scene in scenes]
+    matches = match(truths, found, detector.classes, protocol, detector.horizontal)
     metrics = {
         "split": split,
         "step": detector.step,
@@ -80,18 +81,28 @@ def evaluate_split(
         "warnings": _leak_warnings(seen, len(scenes), bool(trained_on))
         + [cap_warning(capped_tiles)] * bool(capped_tiles),
         **compute_metrics(
-            match(truths, found, detector.classes, protocol, detector.horizontal),
-            detector.classes,
-            detector.config.data.heading_classes,
+            matches, detector.classes, detector.config.data.heading_classes, list(by_name), detector.min_scores
         ),
     }
     if is_first():
         if out is not None:
-            _write(out, detector, split, by_name, report_files(metrics, log, _pictures(detector, scenes, found)))
+            counted = count_from(matches, class_cuts(detector.classes, metrics["min_scores"]))
+            pictures = draw_pictures(
+                by_scene(scenes, found, matches, counted), detector.classes, radiometry(detector.config)
+            )
+            _write(out, detector, split, by_name, report_files(metrics, log, pictures))
         tqdm.write(format_table(metrics))
         if out is not None:
             logger.info("Wrote %s and %s", *(out.folder / name for name in REPORT_FILES))
     return metrics
+
+
+def keep_min_scores(detector: Detector, metrics: dict[str, Any] | None, workdir: Workdir, weights: str) -> None:
+    """Gives a detector the score cuts that its validation found, and stores them under the hash of its `weights`."""
+    if metrics and metrics["objects"]:
+        detector.min_scores = dict(metrics["min_scores"])
+        if is_first():
+            write_min_scores(workdir, weights, detector.step or 0, detector.min_scores)
 
 
 def is_labelled(scenes: Sequence[Scene]) -> bool:
@@ -154,21 +165,3 @@ def _leak_warnings(seen: list[str], scenes: int, known: bool) -> list[str]:
             "overstate how it does on new ones."
         ]
     return []
-
-
-def _pictures(detector: Detector, scenes: Sequence[Scene], found: list[Predictions]) -> list[Picture]:
-    """Detections drawn on scenes that are chosen by their labels alone: from many objects to few."""
-    ranked = sorted((k for k, scene in enumerate(scenes) if scene.objects), key=lambda k: len(scenes[k].objects or ()))
-    ranked = ranked or list(range(len(scenes)))
-    pictures = []
-    for position in np.unique(np.linspace(len(ranked) - 1, 0, PICTURES).round().astype(int))[::-1]:
-        scene, own = scenes[ranked[position]], found[ranked[position]]
-        objects, confident = scene.objects or NO_OBJECTS, own[own.scores >= READABLE_SCORE]
-        image, factors = open_picture(scene.image, radiometry(detector.config), PICTURE_SIDE)
-        zoom = PICTURE_SIDE // max(image.size)  # so that outlines do not cover a small scene's objects
-        image, factors = image.resize((image.width * zoom, image.height * zoom)), factors * zoom
-        draw_quads(image, objects.quads * factors, ["#ffffff"] * len(objects), width=1)
-        draw_predictions(image, factors, confident)
-        caption = f"{scene.name}: {len(objects):,} labelled, {len(confident):,} detected"
-        pictures.append(Picture(caption, data_uri(image), legend_entries(confident.labels, detector.classes)))
-    return pictures

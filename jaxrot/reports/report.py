@@ -1,36 +1,41 @@
 """metrics.json, and report.html: one page that needs no other file."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
 from jaxrot.evaluation.metrics import CURVE_RECALLS
-from jaxrot.inference.drawing import READABLE_SCORE, class_colour
+from jaxrot.inference.drawing import class_colour
 from jaxrot.reports.page import render
 from jaxrot.reports.plots import INK, Series, line_chart
 from jaxrot.reports.table import columns_of, describe_run, explain_columns, format_figure
 
 REPORT_FILES = ("metrics.json", "report.html")
 MATRIX_CLASSES = 20  # more than this cannot be read
+SCENE_ROWS = 500
 CURVE_POINTS = 300
 LOSS_TERMS = ("class", "box")  # the endings of their names in the log
 ORANGE = "#e8710a"
 
 
 class Picture(NamedTuple):
-    """A scene with its detections drawn."""
+    """A scene, or a crop of one, with boxes drawn on it."""
 
     caption: str
     source: str  # a data URI
-    legend: list[tuple[str, str]]  # (text, colour)
+    legend: Sequence[tuple[str, str]] = ()  # (text, colour)
+    note: str = ""
 
 
-def report_files(metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Sequence[Picture] = ()) -> dict[str, str]:
-    """The text of both `REPORT_FILES`. `log` holds the lines of train.jsonl."""
+def report_files(
+    metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Mapping[str, Sequence[Picture]] | None = None
+) -> dict[str, str]:
+    """The text of both `REPORT_FILES`. `log` holds the lines of train.jsonl, and `pictures` go by section."""
     classes = list(metrics["per_class"])
+    worst_first = sorted(metrics["per_scene"].items(), key=lambda row: -row[1]["false_positives"] - row[1]["missed"])
     page = render(
         "report.html",
         title="Detection report",
@@ -44,8 +49,8 @@ def report_files(metrics: dict[str, Any], log: Sequence[dict] = (), pictures: Se
         curves=[_class_curve(metrics, name) for name in metrics["precision_by_recall"]],
         matrix=fold_matrix(np.array(metrics["confusion"]["counts"]), classes),
         training=_training_charts(log),
-        pictures=pictures,
-        picture_score=READABLE_SCORE,
+        scenes=worst_first[:SCENE_ROWS],
+        pictures=pictures or {},
     )
     return dict(zip(REPORT_FILES, (json.dumps(metrics, indent=1, allow_nan=False) + "\n", page), strict=True))
 

@@ -53,12 +53,17 @@ def explain_columns(metrics: dict[str, Any]) -> list[str]:
 
 def format_table(metrics: dict[str, Any]) -> str:
     """The figures of metrics.json as text, with the protocol above them and every warning below."""
-    rows = [("class", "objects", "found", *columns_of(metrics).values())]
+    rows = [("class", "objects", "found", *columns_of(metrics).values(), "cut", "counted")]
     for name, figures in [*metrics["per_class"].items(), ("mean", metrics)]:
+        cut = "" if figures is metrics else f"{metrics['min_scores'][name]:.2f}"
+        counted = sum(row["counted"] for row in (metrics["per_class"].values() if figures is metrics else [figures]))
         name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
         counts = f"{figures['objects']:,}", f"{figures['detections']:,}"
-        rows.append((name, *counts, *(format_figure(figures[key], key) for key in columns_of(metrics))))
+        rows.append(
+            (name, *counts, *(format_figure(figures[key], key) for key in columns_of(metrics)), cut, f"{counted:,}")
+        )
     lines = align(rows)
     rule = "-" * len(lines[0])
-    notes = explain_columns(metrics) + [f"WARNING: {warning}" for warning in metrics["warnings"]]
+    notes = [*explain_columns(metrics), "counted: the detections from the class's score cut up."]
+    notes += [f"WARNING: {warning}" for warning in metrics["warnings"]]
     return "\n".join([describe_run(metrics), lines[0], rule, *lines[1:-1], rule, lines[-1], *notes])

@@ -1,7 +1,5 @@
 """What a sweep writes beside its runs: table.md, runs.csv, and report.html with the curves."""
 
-import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,6 +10,7 @@ from markupsafe import Markup
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS
 from jaxrot.inference.drawing import class_colour
 from jaxrot.outputs import Outputs
+from jaxrot.outputs.spreadsheets import csv_text
 from jaxrot.reports.page import render
 from jaxrot.reports.plots import Series, line_chart
 from jaxrot.reports.report import logged_series
@@ -22,7 +21,6 @@ from jaxrot.sweep.tables import SCORES, Results, Table, build_tables, read_resul
 
 SWEEP_FILES = ("table.md", "runs.csv", "report.html")
 _MARKDOWN = re.compile(r"[\\`<>\[\]|&]|\*(?!$|\s)")
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one of these
 
 
 def write_report(sweep: Sweep, runs: Sequence[Run], outputs: Outputs) -> str:
@@ -57,16 +55,14 @@ def _markdown(table: Table) -> str:
 
 def _csv(results: Results) -> str:
     """One line for each run, with its figures unrounded."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
     by_iou = [f"ap{100 * iou:.0f}{kind}" for kind in ("", "_all_point") for iou in IOU_THRESHOLDS]
-    writer.writerow(["row", "seed", "steps", "seconds", "steps_to_target", "map", *by_iou])
+    rows: list[list] = [["row", "seed", "steps", "seconds", "steps_to_target", "map", *by_iou]]
     for name, own in results.items():
         for run, scores, _, log, steps_to_target in own:
             facts = [run.config.seed, scores["step"], log[-1]["seconds"] if log else None, steps_to_target]
             aps = [scores["map"], *scores["ap_by_iou"], *scores["ap_by_iou_all_point"]]
-            writer.writerow(["'" * name.lstrip(" ").startswith(_FORMULA) + name, *facts, *aps])
-    return "\ufeff" + buffer.getvalue()  # Excel reads UTF-8 only after this mark.
+            rows.append([name, *facts, *aps])
+    return csv_text(rows)
 
 
 def _charts(results: Results) -> list[Markup]:

@@ -9,11 +9,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from data_pipeline.dataset import Dataset
+from jaxrot.checkpoints.exports import weights_hash
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.evaluation.protocols import find_protocol
 from jaxrot.inference.detector import Detector
 from jaxrot.outputs import Outputs
-from jaxrot.reports.evaluate_split import evaluate_split, is_labelled
+from jaxrot.reports.evaluate_split import evaluate_split, is_labelled, keep_min_scores
 from jaxrot.training.callbacks import Metrics
 from jaxrot.training.loop import Validation
 from jaxrot.training.tile_sample import TileSample
@@ -72,9 +73,11 @@ class Validator:
         return self._detector
 
     def evaluate(self, detector: Detector, out: Outputs | None = None) -> dict[str, Any] | None:
-        """What metrics.json holds."""
+        """What metrics.json holds. The score cuts that it finds are stored, and become the detector's."""
         seen, log = self._workdir.trained_on(), self._workdir.read_log()
-        return evaluate_split(detector, self._dataset, self._split, out=out, trained_on=seen, log=log)
+        metrics = evaluate_split(detector, self._dataset, self._split, out=out, trained_on=seen, log=log)
+        keep_min_scores(detector, metrics, self._workdir, weights_hash(detector.variables))
+        return metrics
 
     def _on_split(self, variables: dict, step: int) -> Metrics:
         return scores(self.evaluate(self.detector(variables, step)))

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import os
 import re
@@ -79,7 +81,7 @@ def test_a_split_is_scored_printed_and_reported(root, tmp_path, capsys):
 
     page = Page(tmp_path / "report.html")
     assert "script" not in page.tags and CLASSES[0] in page.text and "<i>one: 4 labelled, 3 detected" in page.text
-    assert len(page.addresses) == 3 and all(address.startswith("data:image/") for address in page.addresses)
+    assert len(page.addresses) == 3 + 3 + 3 and all(address.startswith("data:image/") for address in page.addresses)
     assert page.tags.count("svg") == 6 and "rpn_box" in page.text
 
 
@@ -164,3 +166,30 @@ def test_a_large_confusion_matrix_keeps_its_worst_classes_and_every_count():
 def test_charts_take_any_values(values, log):
     charts = line_chart([Series("a", range(len(values)), values)], "t", log_y=log) + histogram(values, "t", log_x=log)
     assert not re.search(r"\b(nan|inf)\b", charts)
+
+
+def test_the_report_shows_the_faults_of_the_labels(tmp_path):
+    boxes = [(30, 40, 36, 14, 0.5), (126, 60, 38, 12, -0.2), (250, 170, 30, 14, -1.0)]
+    labels = {
+        "right": [(box, "ship") for box in boxes],
+        "wrong": [(boxes[0], "ship"), (boxes[1], "plane"), ((60, 150, 50, 20, 0), "ship")],
+    }
+    (tmp_path / "data/val").mkdir(parents=True)
+    for k, (name, objects) in enumerate(labels.items()):
+        Image.fromarray(plant(290 + k, 200, boxes)).save(tmp_path / f"data/val/{name}.png")
+        lines = [f"{' '.join(map(str, corners(box).flat))} {kind}\n" for box, kind in objects]
+        (tmp_path / f"data/val/{name}.txt").write_text("".join(lines))
+    detector, out = make_detector(), Outputs(tmp_path / "out", Origin("evaluate", tmp_path))
+    detector.min_scores = {"ship": 0.5}
+    evaluate_split(detector, open_dataset(tmp_path / "data", ["val"]), "val", out=out, trained_on=set())
+
+    page = Page(tmp_path / "out/report.html")
+    assert re.search(r"(?s)What went wrong.*\nwrong33022\nright33000\n.*worst scenes.*found: 1", page.text)
+    assert re.findall(r"(\w+)[ .\d]*\nwrong at \((\d+), \d+\): (.*?)(?:, IoU .*)?\n", page.text) == [
+        ("ship", "126", "on a label of plane"),  # A seam cuts it, and the stand-in scores a piece highest.
+        ("ship", "250", "nothing is labelled here"),
+        ("ship", "60", "nothing is detected here (wrong.txt:3)"),
+        ("plane", "126", "nearest: ship 0.90"),
+    ]
+    crops = [np.asarray(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))) for uri in page.addresses[1:5]]
+    assert [crop[128, 128, 0] > 200 for crop in crops] == [True, True, False, True]  # whether an object is there

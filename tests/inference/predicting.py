@@ -1,5 +1,6 @@
 """`predict` with the stand-in network, on a scene of two ships and a plane."""
 
+import csv
 from pathlib import Path
 
 import rasterio
@@ -8,6 +9,7 @@ from PIL import Image
 
 from jaxrot.inference.files import predict_files
 from jaxrot.inference.finding import find_images
+from jaxrot.inference.formats.contents import Request
 from jaxrot.outputs import Origin, Outputs
 from tests.inference.planted import make_detector, plant
 
@@ -16,9 +18,11 @@ SCENE = plant(290, 200, BOXES, [0, 1, 0])
 UTM = Affine(1, 0, 5e5, 0, -1, 5e6)
 
 
-def predict(out, *inputs, formats=(), run="a run", weights="last", **keys):
+def predict(out, *inputs, formats=(), run="a run", weights="last", min_score=None, cuts=(), **keys):
     outputs = Outputs(out, Origin("predict", Path("/runs", run), (f"{run}: {weights}", run)))
-    predict_files(make_detector(**keys), find_images(inputs, out).images, outputs, formats)
+    detector = make_detector(**keys)
+    detector.min_scores = dict(cuts)
+    predict_files(detector, find_images(inputs, out).images, outputs, Request(formats, min_score))
 
 
 def save(path, pixels=SCENE):
@@ -32,6 +36,11 @@ def save_geotiff(path, transform=UTM, crs="EPSG:32633", pixels=SCENE):
     with rasterio.open(path, "w", "GTiff", *pixels.shape[1::-1], 3, crs, transform, "uint8") as file:
         file.write(pixels.transpose(2, 0, 1))
     return path
+
+
+def rows(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def visible(folder):

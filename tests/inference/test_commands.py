@@ -217,3 +217,42 @@ def test_a_closed_pipe_costs_no_file(rivals, unbuffered):
         assert subprocess.run(words, stdout=writer, stderr=writer, env=environment, timeout=300).returncode == 0
     os.close(writer)
     assert json.loads(Path("scored/metrics.json").read_bytes())["objects"] == 6 and Path("seen/report.html").exists()
+
+
+def set_cuts(workdir, **cuts):
+    ((weights, entry),) = json.loads(Workdir(workdir).min_scores.read_bytes()).items()
+    Workdir(workdir).min_scores.write_text(json.dumps({weights: entry | {"min_scores": cuts}}))
+
+
+def test_score_cuts_come_from_the_first_validation_and_stay_with_its_weights():
+    for elsewhere in ("--out=elsewhere", "--config.predict.score_threshold=0.5"):
+        assert run(f"evaluate --workdir={RUN} {elsewhere}") == 0
+    assert jaxrot.load(RUN).min_scores == {}
+    assert jaxrot.evaluate(RUN)["min_scores"] == jaxrot.load(RUN).min_scores != {}
+
+    set_cuts(RUN, ship=0.8952, plane=0.5)  # between the two ships' scores
+    assert jaxrot.evaluate(RUN)["per_class"]["ship"]["counted"] == 3
+    assert run(f"export --workdir={RUN} --out=small") == 0
+    for workdir in (RUN, "small"):
+        found = jaxrot.load(workdir).predict(IMAGE)
+        assert (len(found), found.counts(), found.counts(0.1)["ship"]) == (2, {"ship": 1, "plane": 0}, 2)
+        assert found.plot() == found[:1].plot(0) != found.plot(0)
+        assert repr(found) == "<1 detection(s): ship: 1, and 1 under the score cut>"
+
+    shutil.rmtree(Workdir(RUN).checkpoints)
+    save_variables(RUN, {"params": {"score": np.float32(0.8)}})
+    assert jaxrot.load(RUN).min_scores == {}
+
+
+def test_an_earlier_releases_evaluation_gives_cuts_for_its_own_step():
+    rows = {"ship": {"objects": 450, "best_f1": {"min_score": 0.7}}, "plane": {"objects": 0, "best_f1": None}}
+    for step, expected in ((0, {"ship": 0.7, "plane": 0.7}), (5, {})):
+        Workdir(RUN).metrics.write_text(json.dumps({"step": step, "trained_on_scenes": 0, "per_class": rows}))
+        assert jaxrot.load(RUN).min_scores == expected
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"a": {"min_scores": {"ship": "high"}}}'])
+def test_damaged_cuts_are_refused(text):
+    Workdir(RUN).min_scores.write_text(text)
+    with pytest.raises(InputError, match=r"min_scores\.json.*delete it"):
+        jaxrot.load(RUN)

@@ -43,6 +43,8 @@ def test_planted_objects_land_within_a_pixel_on_a_rotated_utm_grid(tmp_path):
     grid = Affine(cos, sin, 412_345, sin, -cos, 5_654_321)
     predict(tmp_path / "out", save_geotiff(tmp_path / "port.tif", grid, "EPSG:32633"))
     assert set(visible(tmp_path / "out")) == {
+        "counts.csv",
+        "label-next.csv",
         "port.geojson",
         "port.png",
         "Task1_ship.txt",

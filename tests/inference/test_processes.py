@@ -28,7 +28,12 @@ def test_two_processes_write_what_one_does_and_report_each_others_failures(tmp_p
         (tmp_path / "in" / name).write_text("not a picture")
     for name in ("plain1.png", "plain2.png"):
         shutil.copy(FIXTURE / "scene.png", tmp_path / "in" / name)
-    words = ["predict", f"--workdir={FIXTURE}", "--format=dota,geojson,png", tmp_path / "in"]
+    words = [
+        "predict",
+        f"--workdir={FIXTURE}",
+        "--format=dota,geojson,png,csv,dota-labels,yolo,cvat,labelme",
+        tmp_path / "in",
+    ]
 
     alone = launch([*words, f"--out={tmp_path / 'one'}"], devices=2)
     pair = launch_pair([*words, f"--out={tmp_path / 'two'}"])
@@ -67,7 +72,7 @@ def test_names_are_the_same_in_an_ascii_locale(tmp_path):
 
     result = launch(words, **ASCII)
     assert result.returncode == 0, result.stderr
-    names = {"quai n°2.png", *(f"Task1_{name}.txt" for name in config.data.classes)}
+    names = {"quai n°2.png", "counts.csv", "label-next.csv", *(f"Task1_{name}.txt" for name in config.data.classes)}
     assert set(visible(tmp_path / "out")) == names
     assert main(words) == 0 and set(visible(tmp_path / "out")) == names  # This locale knows them as its own.
 

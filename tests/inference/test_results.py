@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
-from jaxrot.inference import files
+from jaxrot.inference.formats import contents
 from jaxrot.outputs import Origin, Outputs
-from tests.inference.predicting import SCENE, predict, save, save_geotiff, visible
+from tests.inference.predicting import SCENE, predict, rows, save, save_geotiff, visible
 
 ONE_SHIP = SCENE[:, :200]  # and the plane
 
@@ -33,6 +33,10 @@ def ships(out):
     return Counter(line.split()[0] for line in (out / "Task1_ship.txt").read_text().splitlines())
 
 
+def counted_ships(out):
+    return {Path(row["image"]).stem: int(row["count"]) for row in rows(out / "counts.csv") if row["class"] == "ship"}
+
+
 def mapped_ships(out):
     maps = {path.stem: json.loads(path.read_bytes())["features"] for path in out.glob("*.geojson")}
     return {name: sum(f["properties"]["class"] == "ship" for f in features) for name, features in maps.items()}
@@ -45,7 +49,7 @@ def refused(out, *inputs, match, **options):
     assert visible(out) == before
 
 
-@pytest.mark.parametrize("name", ["scene.geojson", "scene.png", "Task1_plane.txt"])
+@pytest.mark.parametrize("name", ["scene.geojson", "scene.png", "Task1_plane.txt", "counts.csv"])
 @pytest.mark.parametrize("edited", [False, True])
 def test_a_users_file_is_not_replaced(out, scene, name, edited):
     predict(out, scene) if edited else out.mkdir()
@@ -70,7 +74,7 @@ def test_a_file_that_would_not_be_written_is_not_in_the_way(out, tmp_path):
 
 
 def test_a_file_that_appears_during_the_run_is_not_replaced(out, scene, monkeypatch):
-    monkeypatch.setattr(files, "annotate", lambda *_: (out / "scene.geojson").write_text("mine"))
+    monkeypatch.setattr(contents, "annotate", lambda *_: (out / "scene.geojson").write_text("mine"))
     with pytest.raises(InputError, match=r"scene\.geojson"):
         predict(out, scene)
     assert visible(out) == {"scene.geojson": b"mine"}
@@ -88,6 +92,7 @@ def test_images_of_one_name_each_keep_one_set_of_results_in_any_order_of_runs(tm
     expected = {f"../{2023 + k}/ortho.tif": counts[k] for run in runs for k in run}
     assert {record[name]["path"]: count for name, count in ships(root / "out").items()} == expected
     assert mapped_ships(root / "out") == ships(root / "out")
+    assert sorted(int(row["count"]) for row in rows(root / "out/counts.csv")[::2]) == sorted(expected.values())
     assert len(list(root.glob("out/*.png"))) == len(expected)
 
 
@@ -149,7 +154,7 @@ def test_ctrl_c_at_any_moment_leaves_each_image_whole(tmp_path, out, monkeypatch
     monkeypatch.setattr(Path, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         predict(out, tmp_path / "in")
-    assert ships(out) == mapped_ships(out) and set(ships(out)) == set("abc")
+    assert ships(out) == mapped_ships(out) == counted_ships(out) and set(ships(out)) == set("abc")
     assert rename == 1 or ships(out)["a"] == 1  # What was done is kept.
     predict(out, tmp_path / "in")
     assert ships(out) == mapped_ships(out) == dict.fromkeys("abc", 1)
@@ -168,7 +173,7 @@ def test_a_kill_at_any_moment_loses_no_line_and_blocks_no_rerun(tmp_path, out, s
         predict(out, save_geotiff(scene, pixels=ONE_SHIP))
     assert len(moments) > 5
     for killed in moments:
-        assert set(ships(killed)) == {"scene", "other"}
+        assert set(ships(killed)) == set(counted_ships(killed)) == {"scene", "other"}
         predict(killed, scene)
         assert visible(killed) == visible(out) and not list(killed.glob(".jaxrot/staging*"))
 
@@ -207,12 +212,17 @@ def unrecorded(tmp_path, out, scene):
     """A folder as the first release left it: the same files, and no record."""
     predict(out, scene, save(tmp_path / "blank.png", SCENE * 0), save(tmp_path / "plain.png"))
     shutil.rmtree(out / ".jaxrot")
+    for table in out.glob("*.csv"):
+        table.unlink()
     return visible(out)
 
 
 def test_an_unrecorded_folder_takes_the_same_command_again(tmp_path, out, scene, unrecorded):
     predict(out, scene, tmp_path / "blank.png", tmp_path / "plain.png")
-    assert visible(out) == unrecorded
+    assert {name: content for name, content in visible(out).items() if not name.endswith(".csv")} == unrecorded
+    shutil.rmtree(out / ".jaxrot")  # The tables are known by their form too.
+    predict(out, scene)
+    assert set(counted_ships(out / "replaced")) == {"scene", "blank", "plain"}
 
 
 def test_what_is_replaced_in_an_unrecorded_folder_is_kept(tmp_path, out, unrecorded):
