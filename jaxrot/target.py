@@ -5,6 +5,7 @@ Every form runs on every device and gives the same results, up to rounding. Only
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +29,12 @@ def target_of(device: Any) -> Target:
     """The target that suits a device, which may be one that is only compiled for."""
     major = str(getattr(device, "compute_capability", "")).partition(".")[0]
     return Target(device.platform != "cpu", device.platform == "tpu" or (major.isdigit() and int(major) >= 8))
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether Linux reports that this CPU has AVX-512's bfloat16 instructions."""
+    facts = Path("/proc/cpuinfo")
+    return facts.exists() and b"avx512_bf16" in facts.read_bytes()
 
 
 def targeting(target: Target) -> AbstractContextManager:

@@ -7,7 +7,7 @@ shrinks it after calling `apply_variant`.
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.configs.variants import retinanet, two_stage
+from jaxrot.configs.variants import exact, retinanet, two_stage
 
 
 def apply_variant(config: ConfigDict, variant: str) -> ConfigDict:
@@ -22,6 +22,8 @@ def apply_variant(config: ConfigDict, variant: str) -> ConfigDict:
         two_stage.shrink(config, variant)
         if config.model.kind == "retinanet":
             retinanet.shrink(config, variant)
+        if config.model.kind == "exact":
+            exact.shrink(config, variant)
     return config
 
 

@@ -44,6 +44,8 @@ def augment_defaults() -> ConfigDict:
     c.shift = 0.0  # move by up to this share of the tile
     c.crop = 0  # above 0: train on a square of this side, cut from each tile; -1: a side from the data
     c.focus = 0.8  # take the crop around an object, and not anywhere
+    c.inside = False  # move a crop that would overhang its tile back onto it
+    c.balance = 0.0  # from 0, a crop's object is any alike, to 1, each of the tile's classes alike
     c.grey = 0.0
     c.swap_channels = 0.0
     c.colour = 0.0  # the largest relative change of brightness, contrast and saturation

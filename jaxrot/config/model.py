@@ -14,10 +14,12 @@ class PyramidConfig:
 
     channels: int = setting(256, POSITIVE)
     passes: int = setting(0, NOT_NEGATIVE)  # bottom-up passes after the top-down one: 0 is (Re)FPN, 1 is ReBiFPN
-    first_level: int = setting(2, one_of(2, 3, 4))  # the finest level has stride 2**first_level; there are five levels
-    # Above the backbone's coarsest output: "subsample", or strided convolutions on the backbone or on the pyramid.
-    extra_levels: str = setting("subsample", one_of("subsample", "on_backbone", "on_pyramid"))
+    first_level: int = setting(2, one_of(2, 3, 4))  # the finest level has stride 2**first_level
+    # Above the backbone's coarsest output, to make five: "subsample", or strided convolutions on the backbone or on the
+    # pyramid; or "none".
+    extra_levels: str = setting("subsample", one_of("subsample", "on_backbone", "on_pyramid", "none"))
     upsample: str = setting("nearest", one_of("nearest", "bilinear"))
+    norm: bool = False  # batch norms and ReLUs, and each level is passed down after its 3 × 3 layer
 
 
 def defaults() -> ConfigDict:

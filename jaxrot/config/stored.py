@@ -43,6 +43,11 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "predict.window": 0,
         "predict.window_shapes": 6,
         "train.minutes": None,
+        "model.backbone.exact": False,
+        "model.pyramid.norm": False,
+        "train.cpu_bfloat16": False,
+        "augment.inside": False,
+        "augment.balance": 0.0,
     },
 }
 

@@ -13,6 +13,9 @@ def defaults() -> ConfigDict:
     c.minutes = placeholder(float)  # of the whole command: `steps`, unless set, becomes as many as fit
     c.batch_size = 4  # over all devices and hosts
     c.accumulate = 1  # micro-batches that each batch is cut into, to save memory
+    c.cpu_bfloat16 = (
+        False  # on a CPU that has the instructions, round the factors of 3 × 3 layers' products to bfloat16
+    )
     c.optimizer = "sgd"  # or "adamw" or "muon"
     c.learning_rate = placeholder(float)  # None: `base_learning_rate`, scaled to the batch size
     c.base_learning_rate = 0.01

@@ -56,3 +56,17 @@ def kld_loss(pred: Values, target: Values) -> jax.Array:
     trace = ((w / tw) ** 2 + (h / th) ** 2) * cos**2 + ((w / th) ** 2 + (h / tw) ** 2) * sin**2
     twice = 4 * ((u / tw) ** 2 + (v / th) ** 2) + trace - 2 - 2 * (jnp.log(w / tw) + jnp.log(h / th))
     return 1 - 1 / (1 + jnp.log1p(jnp.maximum(twice, 0)))
+
+
+def hellinger_distance(pred: Values, target: Values) -> jax.Array:
+    """1 − ProbIoU (Llerena et al., 2021) of boxes [..., 5] -> [...] in [0, 1]. Its Gaussians have a third the variance."""
+    pred, target = as_floats(pred, 5), as_floats(target, 5)
+    _, _, w, h, angle = floored_columns(pred)
+    _, _, tw, th, target_angle = floored_columns(target)
+    (u, v), (tu, tv) = centre_in_frame(target, pred), centre_in_frame(pred, target)
+    sin2 = jnp.sin(angle - target_angle) ** 2
+    # 144 times the determinant of the two covariances' sum.
+    spread = (w**2 + tw**2) * (h**2 + th**2) * (1 - sin2) + (w**2 + th**2) * (h**2 + tw**2) * sin2
+    apart = 3 * ((u * h) ** 2 + (v * w) ** 2 + (tu * th) ** 2 + (tv * tw) ** 2) / spread
+    alike = jnp.exp(-apart) * jnp.sqrt(4 * (w * h) * (tw * th) / spread)
+    return jnp.sqrt(jnp.maximum(1 - alike, 1e-6))

@@ -29,7 +29,7 @@ def build_model(config: ConfigDict) -> DetectionModel:
     backbone = build_backbone(config)
     spec = backbone.spec
     _check_fit(config, spec)
-    factory = LayerFactory(spec.orientations == ORIENTATIONS, compute_dtype(config.model.dtype))
+    factory = LayerFactory(spec.orientations == ORIENTATIONS, compute_dtype(config.model.dtype), spec.exact)
     pyramid = Pyramid(factory, **config.model.pyramid, top_level=spec.strides[-1].bit_length() - 1)
     box_loss = build_box_loss(**config.loss.to_dict())
     settings = head_config(config).with_headings() if config.data.heading else head_config(config)

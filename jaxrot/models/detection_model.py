@@ -29,7 +29,7 @@ class DetectionModel(nn.Module):
     @property
     def normalises_over_batch(self) -> bool:
         """Whether a training pass takes statistics over all images, and so over all devices. It may, unless told."""
-        return not getattr(self.backbone, "frozen_statistics", False)
+        return self.pyramid.norm or not getattr(self.backbone, "frozen_statistics", False)
 
     @nn.nowrap
     def with_room(self, factor: int) -> "DetectionModel":
@@ -47,7 +47,7 @@ class DetectionModel(nn.Module):
                 f"For images of {images.shape[1:3]}, the backbone gives {found}, and its spec promises {wanted}. "
                 "Correct its strides or channels, or its padding."
             )
-        return self.pyramid(maps)
+        return self.pyramid(maps, train)
 
     def losses(
         self, images: jax.Array, extents: jax.Array, targets: Targets, keys: jax.Array, progress: jax.Array

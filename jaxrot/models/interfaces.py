@@ -22,6 +22,11 @@ class FeatureSpec:
     multiple: int = 32  # that the input's sides must be
     dtype: DTypeLike = jnp.float32
 
+    @property
+    def exact(self) -> bool:
+        """Whether every cell is centred on the pixels that it stands for, so that a quarter turn maps cells to cells."""
+        return all(2 * offset == stride for offset, stride in zip(self.offsets, self.strides, strict=True))
+
     def centres(self, level: int, shape: Sequence[int]) -> jax.Array:
         """The (x, y) of each cell of a level of `shape` (rows, columns), row by row: [rows · columns, 2]."""
         return jnp.indices(tuple(shape), jnp.float32)[::-1].reshape(2, -1).T * self.strides[level] + self.offsets[level]

@@ -39,6 +39,8 @@ class Augmentation:
     shift: float = 0.0
     crop: int = 0
     focus: float = 0.0
+    inside: bool = False
+    balance: float = 0.0
     grey: float = 0.0
     swap_channels: float = 0.0
     colour: float = 0.0
@@ -67,10 +69,14 @@ class Augmentation:
         pivot = tile_size / 2
         if self.crop:
             shape, extent, size = (self.crop, self.crop), jnp.full(2, self.crop), jnp.full(2, float(self.crop))
-            pivot = self._pivot(draws[12:], quads, valid, tile_size)
+            pivot = self._pivot(draws[12:], quads, labels, valid, tile_size)
         upright = jnp.any(valid[:, None] & (labels[:, None] == np.array(self.upright_classes, np.int32)))
         forward, backward = self._linear_maps(draws[:4], upright)
         centre = size / 2 + (2 * draws[4:6] - 1) * self.shift * size
+        if self.crop and self.inside:
+            middle = pivot + jnp.stack(_mix(backward, columns(size / 2 - centre)))
+            margin = jnp.minimum(size * jnp.hypot(*backward[0]), tile_size) / 2
+            pivot, centre = jnp.clip(middle, margin, tile_size - margin), size / 2
 
         # Coordinates and channels are kept as separate planes [H, W]: a CPU cannot vectorise a last axis of 2 or 3.
         row, column = jnp.indices(shape, jnp.float32) + 0.5
@@ -87,11 +93,16 @@ class Augmentation:
         # The margin keeps a side of exactly `min_side` from depending on rounding.
         return pixels, extent, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side), headings)
 
-    def _pivot(self, draws: jax.Array, quads: jax.Array, valid: jax.Array, size: jax.Array) -> jax.Array:
+    def _pivot(
+        self, draws: jax.Array, quads: jax.Array, labels: jax.Array, valid: jax.Array, size: jax.Array
+    ) -> jax.Array:
         """The point [2] that a crop is taken around: an object's centre, or any that keeps the crop on the tile."""
         anywhere = size / 2 + (draws[:2] - 0.5) * jnp.maximum(size - self.crop, 0)
-        count = valid.sum()
-        chosen = jnp.argmax(jnp.cumsum(valid) > draws[2] * count)
+        chances = valid
+        if self.balance:
+            chances = valid / jnp.maximum(jnp.sum(valid & (labels[:, None] == labels), axis=1), 1) ** self.balance
+        count = chances.sum()
+        chosen = jnp.argmax(jnp.cumsum(chances) > draws[2] * count)
         return jnp.where((draws[3] < self.focus) & (count > 0), quads[chosen].mean(axis=0), anywhere)
 
     def _linear_maps(self, draws: jax.Array, upright: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -108,11 +119,12 @@ class Augmentation:
         """`image` [H, W, 3] at `x` and `y` [H, W]. Flips alone land on pixel centres, and need no interpolation."""
         red, green, blue = columns(image.reshape(-1, 3).astype(jnp.int32))
         words = red | green << 8 | blue << 16  # one gather then fetches all three
+        words, x, y = lax.optimization_barrier((words, x, y))  # or each gather computes them again, value by value
 
         def at(x: jax.Array, y: jax.Array) -> Planes:
             column = jnp.clip(x.astype(jnp.int32), 0, extent[1] - 1)
             row = jnp.clip(y.astype(jnp.int32), 0, extent[0] - 1)
-            word = words.take(row * image.shape[1] + column, mode="clip")
+            word = words.take(lax.optimization_barrier(row * image.shape[1] + column), mode="clip")
             return [(word >> shift & 255).astype(jnp.float32) for shift in (0, 8, 16)]
 
         def blend(first: Planes, second: Planes, share: jax.Array) -> Planes:

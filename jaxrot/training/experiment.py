@@ -52,6 +52,7 @@ def build_train_step(config: ConfigDict) -> TrainStep:
         Optimizer.from_config(config.train, head_config(config).output_layers),
         partial(trainable_mask, config),
         config.train.accumulate,
+        config.train.cpu_bfloat16,
     )
 
 

@@ -20,7 +20,7 @@ from data_pipeline.batch import Batch
 from jaxrot.devices.mesh import BATCH_AXIS, over_batch, replicated
 from jaxrot.ops.collectives import device_count, sum_over_devices
 from jaxrot.ops.structures import KEYS_PER_IMAGE, Mean, Means
-from jaxrot.target import current_target, targeting
+from jaxrot.target import cpu_has_bfloat16, current_target, targeting
 from jaxrot.training.optimizer import Arrays, Optimizer
 
 State = dict[str, Any]  # "params" and "batch_stats" as Flax has them, and "optimizer"
@@ -57,6 +57,7 @@ class TrainStep:
     optimizer: Optimizer
     trainable: Callable[[dict], dict]  # params -> a bool for each
     accumulate: int = 1
+    cpu_bfloat16: bool = False  # `train.cpu_bfloat16`
 
     def initial_state(self, variables: dict) -> State:
         """The state before the first step."""
@@ -66,6 +67,8 @@ class TrainStep:
     def jit(self, mesh: Mesh) -> Any:
         """The step over `mesh`, for its target: the state is replicated and donated, and the batch is split."""
         everywhere, split, target = replicated(mesh), over_batch(mesh), current_target(mesh)
+        if self.cpu_bfloat16 and not target.accelerator:
+            target = target._replace(bfloat16=cpu_has_bfloat16())
 
         def train_step(state: State, batch: Batch, clock: Clock, signals: jax.Array) -> tuple[State, Outcome]:
             with targeting(target):

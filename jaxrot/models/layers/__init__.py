@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 
 from jaxrot.models.layers.basis import steerable_basis
 from jaxrot.ops.collectives import device_count, sum_over_devices
-from jaxrot.ops.convolution import convolve
+from jaxrot.ops.convolution import centred_convolve, convolve
 from jaxrot.ops.roi_align import ORIENTATIONS
 
 _NORM_MOMENTUM = 0.9
@@ -63,6 +63,7 @@ class SteerableConv(nn.Module):
     use_bias: bool = True
     dtype: DTypeLike = jnp.float32
     regular_input: bool = True  # False for an image, whose channels have no orientation
+    exact: bool = False  # a stride is centred, so that it commutes with quarter turns at even sizes
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -75,7 +76,8 @@ class SteerableConv(nn.Module):
         )
         kernel = jnp.einsum("oib,byxqp->yxiqop", weights, basis.filters, precision="highest")
         kernel = kernel.reshape(self.kernel, self.kernel, x.shape[-1], self.features)
-        y = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
+        apply = centred_convolve if self.exact and self.stride > 1 else convolve
+        y = apply(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
         if not self.use_bias:
             return y
         bias = self.param("bias", nn.initializers.zeros, (fields,))
@@ -139,13 +141,14 @@ class LayerFactory:
 
     steerable: bool
     dtype: DTypeLike = jnp.float32
+    exact: bool = False  # steerable strides commute with quarter turns
 
     def conv(
         self, features: int, kernel: int, stride: int = 1, *, name: str, linear: bool = False, on_image: bool = False
     ) -> nn.Module:
         """A `linear` convolution has no norm or activation after it, so it gets a bias and keeps its input's scale."""
         if self.steerable:
-            return SteerableConv(features, kernel, stride, linear, self.dtype, regular_input=not on_image, name=name)
+            return SteerableConv(features, kernel, stride, linear, self.dtype, not on_image, self.exact, name=name)
         initializer = nn.initializers.xavier_uniform() if linear else Conv.kernel_init
         return Conv(features, kernel, stride, linear, self.dtype, initializer, name=name)
 

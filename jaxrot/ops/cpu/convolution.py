@@ -3,8 +3,10 @@
 import jax
 import jax.numpy as jnp
 
+from jaxrot.ops.cpu.bfloat16 import bfloat16_convolve
 from jaxrot.ops.cpu.winograd import winograd_convolve
 from jaxrot.ops.direct_convolution import direct_convolve
+from jaxrot.target import current_target
 
 # Below these sizes, Winograd's transforms cost more than the multiplications that they save.
 _WINOGRAD_CHANNEL_PAIRS = 10_000
@@ -16,6 +18,8 @@ def convolve_by_shape(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array
     size, _, inputs, outputs = kernel.shape
     if size == 1:
         return (_widen if inputs < outputs else jnp.matmul)(x[:, ::stride, ::stride], kernel[0, 0])
+    if (size, stride) == (3, 1) and current_target().bfloat16 and x.dtype == jnp.float32:
+        return bfloat16_convolve(x, kernel)
     large = inputs * outputs >= _WINOGRAD_CHANNEL_PAIRS and x.shape[1] * x.shape[2] >= _WINOGRAD_CELLS
     if (size, stride) == (3, 1) and large and x.dtype == jnp.float32:
         return winograd_convolve(x, kernel)
@@ -25,16 +29,22 @@ def convolve_by_shape(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array
     return direct_convolve(x, kernel, stride, (size // 2, size // 2))
 
 
-def _folded(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """A 3 × 3 or 7 × 7 convolution at stride 2, as one at stride 1 over 2 × 2 blocks moved into the channels."""
+def convolve_blocks(x: jax.Array, kernel: jax.Array, stride: int, padding: tuple[int, int]) -> jax.Array:
+    """A strided convolution, as one at stride 1 over blocks moved into the channels. `padding` counts blocks."""
 
     def fold(x: jax.Array) -> jax.Array:
-        blocks = (len(x), x.shape[1] // 2, x.shape[2] // 2)
-        return x.reshape(*blocks[:2], 2, blocks[2], -1).swapaxes(2, 3).reshape(*blocks, -1)
+        blocks = (len(x), x.shape[1] // stride, x.shape[2] // stride)
+        return x.reshape(*blocks[:2], stride, blocks[2], -1).swapaxes(2, 3).reshape(*blocks, -1)
 
-    size = (len(kernel) + 1) // 2
-    taps = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(1, 2 * size, 2 * size, -1)
-    return direct_convolve(fold(x), fold(taps).reshape(size, size, -1, kernel.shape[-1]), 1, (size // 2, size // 2 - 1))
+    size = len(kernel) // stride
+    taps = fold(kernel.reshape(1, *kernel.shape[:2], -1)).reshape(size, size, -1, kernel.shape[-1])
+    return direct_convolve(fold(x), taps, 1, padding)
+
+
+def _folded(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A 3 × 3 or 7 × 7 convolution at stride 2."""
+    reach = (len(kernel) + 1) // 4
+    return convolve_blocks(x, jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))), 2, (reach, reach - 1))
 
 
 @jax.custom_vjp

@@ -16,6 +16,7 @@ BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 
 @dataclasses.dataclass(frozen=True)
 class ResNetConfig(BackboneConfig):
     steerable: bool = True  # C8-equivariant layers, in the pyramid too
+    exact: bool = setting(False, inherited=True)  # strides that commute with quarter turns, in the pyramid too
     depth: int = setting(50, one_of(*BLOCKS))
     width: int = setting(64, POSITIVE)  # channels of the stem
     follow_weights: bool = False  # take `steerable`, `depth` and `width` from the weights, if there are any
@@ -34,6 +35,8 @@ class ResNetConfig(BackboneConfig):
         return f"{super().weights_advice}, such as hf://timm/resnet50.a1_in1k"
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
+        if self.exact and not self.steerable:
+            yield "exact", "False in a network that is not steerable"
         if self.steerable and self.width % 8:
             yield "width", "a multiple of 8 in a steerable network"
 
@@ -63,7 +66,8 @@ class ResNetConfig(BackboneConfig):
         frozen: dict[str, Any] = {
             name: getattr(self.resolve(), name) for name in ("frozen_stages", "frozen_statistics")
         }
-        return ResNet(LayerFactory(self.steerable, dtype), self.depth, self.width, remat=self.remat, **frozen)
+        factory = LayerFactory(self.steerable, dtype, self.exact)
+        return ResNet(factory, self.depth, self.width, remat=self.remat, **frozen)
 
     def load(self, file: Any, variables: dict[str, Any]) -> dict[str, Any]:
         from jaxrot.models.backbones.resnet.weights import load_resnet

@@ -7,6 +7,7 @@ from jaxrot.models.backbones.resnet import BLOCKS, ResNetConfig
 from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.models.layers import LayerFactory
 from jaxrot.ops.max_pool import max_pool
+from jaxrot.ops.resampling import halve
 from jaxrot.ops.roi_align import ORIENTATIONS
 
 
@@ -47,10 +48,11 @@ class ResNet(nn.Module):
 
     @property
     def spec(self) -> FeatureSpec:
-        """Every strided layer is padded equally on both sides, so each level's first cell is on the first pixel."""
+        """Strided layers are padded equally on both sides, so a level's first cell is on the first pixel, unless exact."""
         channels = tuple((4 if self.depth >= 50 else 1) * self.width << stage for stage in range(4))
         orientations = ORIENTATIONS if self.factory.steerable else 1
-        return FeatureSpec((4, 8, 16, 32), channels, (0.5,) * 4, orientations, dtype=self.factory.dtype)
+        offsets = (2.0, 4.0, 8.0, 16.0) if self.factory.exact else (0.5,) * 4
+        return FeatureSpec((4, 8, 16, 32), channels, offsets, orientations, dtype=self.factory.dtype)
 
     @nn.nowrap
     def is_frozen(self, path: tuple[str, ...]) -> bool:
@@ -69,7 +71,7 @@ class ResNet(nn.Module):
 
         x = self.factory.conv(self.width, 7, 2, name="stem_conv", on_image=True)(x)
         x = nn.relu(self.factory.norm("stem_norm")(x, use_batch(0)))
-        x = finish(0, max_pool(x))
+        x = finish(0, halve(x) if self.factory.exact else max_pool(x))
         outputs, make_block = [], nn.remat(Block, static_argnums=(2,)) if self.remat else Block
         for stage, blocks in enumerate(BLOCKS[self.depth], start=1):
             for number in range(blocks):

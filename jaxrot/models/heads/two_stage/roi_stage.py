@@ -33,6 +33,7 @@ class Examples(NamedTuple):
     valid: jax.Array  # [B, S] bool
     proposed: jax.Array  # [B, S] bool: valid, and not an object that was added as its own RoI
     recalled: jax.Array  # [B, N] bool: the objects that have a positive among all the RoIs that were proposed
+    headings: jax.Array | None = None  # [B, S]: of the positives' objects
 
 
 class RoIStage(nn.Module):
@@ -57,11 +58,7 @@ class RoIStage(nn.Module):
 
         Logits are [B, R, classes + 1], background last. Deltas are [B, R, classes, 5], or [B, R, 1, 5] if shared.
         """
-        rois = self.coder.align(rois)
-        x = jax.vmap(self.pooler, (0, None, 0))(cells, levels, rois)
-        if self.invariant:
-            x = jax.vmap(functools.partial(align_orientations, mmcv_blend=self.mmcv_blend))(x, rois[..., 4])
-        x = x.reshape(*rois.shape[:2], -1)  # in (row, column, channel) order
+        x = self.pool(cells, levels, rois).reshape(*rois.shape[:2], -1)  # in (row, column, channel) order
         for name in ("fc1", "fc2"):
             x = nn.relu(
                 nn.Dense(self.hidden, dtype=self.dtype, kernel_init=nn.initializers.xavier_uniform(), name=name)(x)
@@ -70,6 +67,14 @@ class RoIStage(nn.Module):
         logits = nn.Dense(self.num_classes + 1, kernel_init=nn.initializers.normal(0.01), name="classes")(x)
         deltas = nn.Dense(5 * boxes, kernel_init=nn.initializers.normal(0.001), name="boxes")(x)
         return logits, deltas.reshape(*rois.shape[:2], boxes, 5)
+
+    def pool(self, cells: jax.Array, levels: Levels, rois: jax.Array) -> jax.Array:
+        """The features [B, R, rows, columns, C] in the frames of `rois` [B, R, 5], as the coder names their sides."""
+        rois = self.coder.align(rois)
+        x = jax.vmap(self.pooler, (0, None, 0))(cells, levels, rois)
+        if self.invariant:
+            x = jax.vmap(functools.partial(align_orientations, mmcv_blend=self.mmcv_blend))(x, rois[..., 4])
+        return x
 
     def decode(self, rois: jax.Array, deltas: jax.Array, extents: jax.Array) -> jax.Array:
         """`rois` [B, R, 5] and `deltas` [B, R, K, 5] -> le90 boxes [B, R, K, 5].
@@ -115,6 +120,7 @@ class RoIStage(nn.Module):
             valid=sample.valid,
             proposed=sample.valid & (sample.candidate >= len(own)),
             recalled=jnp.zeros(len(own), int).at[matched.index].max(matched.positive.astype(int)) > 0,
+            headings=None if targets.headings is None else targets.headings[index],
         )
 
     def losses(
