@@ -1,6 +1,7 @@
 """How much input is accepted. Each limit is well above real use; docs/data.md lists them."""
 
 LABEL_FILE_BYTES = 64 * 2**20
+CATALOGUE_BYTES = 2**30  # a file that labels many images, and a GeoPackage or a Shapefile
 OBJECTS_PER_SCENE = 200_000
 CLASSES = 5_000
 CLASS_NAME_LETTERS = 1_000

@@ -1,23 +1,24 @@
 """Opens a dataset folder: its splits, scenes, classes and protocol, all checked."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_pipeline import limits
 from data_pipeline.cache import cache_dir, cache_root
-from data_pipeline.dataset.checks import check_boxes, check_splits
+from data_pipeline.dataset.checks import check_boxes, check_splits, check_units
+from data_pipeline.dataset.class_mapping import ClassMapping
 from data_pipeline.dataset.classes import infer_classes, spell_as
 from data_pipeline.dataset.copies import drop_copies
 from data_pipeline.dataset.holdout import hold_out
+from data_pipeline.dataset.joining import join_labels
 from data_pipeline.dataset.layouts import UNSPLIT, Layout, find_layout
-from data_pipeline.dataset.split_reading import check_unlabelled, read_split, scene_names
+from data_pipeline.dataset.split_reading import check_shared_layers, check_unlabelled, read_split, scene_names
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import DOTA_CLASSES
-from data_pipeline.labels.formats import GEOJSON_SUFFIXES, check_shared_layer
 from data_pipeline.labels.objects import ClassFinder, caseless
+from data_pipeline.labels.options import DEFAULT_OPTIONS, LabelOptions
 from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene, fingerprint
 
@@ -36,16 +37,6 @@ class Dataset:
     splits: dict[str, tuple[Scene, ...]]
 
 
-@dataclass(frozen=True)
-class LabelOptions:
-    """What a folder cannot say about its own labels."""
-
-    train_splits: tuple[str, ...] = ("train",)  # these must have labels
-    dota_version: str = ""  # which to read of several, such as "dota-v1.5"; empty: the latest
-    min_score: float | None = None  # objects that have a score are labels from this one up; None: they are refused
-
-
-_DEFAULT = LabelOptions()
 _NO_SCENES = "the split `{}` has no scenes. Add labelled images."
 _NOTHING_APART = (
     "no scene can be held out for `{}`: there is only one, or they all cover the same ground. Add scenes of other "
@@ -57,7 +48,7 @@ def open_dataset(
     root: Path | str,
     splits: Sequence[str] | None = None,
     classes: Sequence[str] = (),
-    options: LabelOptions = _DEFAULT,
+    options: LabelOptions = DEFAULT_OPTIONS,
     trained_on: Set[str] = frozenset(),
 ) -> Dataset:
     """Reads `splits` (by default all) and decodes their images once. Raises an InputError that lists what is wrong.
@@ -76,48 +67,53 @@ def survey_dataset(
     classes: Sequence[str] = (),
     expected: Sequence[str] = (),
     others: bool = True,
-    options: LabelOptions = _DEFAULT,
+    options: LabelOptions = DEFAULT_OPTIONS,
     trained_on: Set[str] = frozenset(),
+    decode: bool = True,
 ) -> tuple[Dataset, Problems]:
     """Goes on past what is wrong, and returns what could be read with every problem.
 
-    It opens the `expected` splits, and the `others` too unless told not to.
+    It opens the `expected` splits, and the `others` too unless told not to. Without `decode`, it gives the labels for
+    scoring: an image is needed only to place its labels, or to tell which scenes are held out.
     """
-    root, problems = Path(root), Problems()
-    if cache_root().is_relative_to(root.resolve()):
-        raise InputError(f"{root}: the cache would lie inside this dataset. Set JAXROT_CACHE to a folder outside it.")
-    cache_dir("images")  # if it cannot be made, that is one error and not one per image
+    root = Path(root)
     if len(set(map(caseless, classes))) < len(classes):
         raise InputError(f"data.classes names a class twice: {tuple(classes)}. Letter case does not count.")
-    layout = find_layout(root, expected, options.dota_version)
-    is_unsplit = list(layout.splits) == [UNSPLIT]
+    mapping = ClassMapping(options, classes)
+    layout = find_layout(root, expected, options.dota_version, needs_images=decode)
+    problems, is_unsplit = layout.problems, list(layout.splits) == [UNSPLIT]
     sources = _choose_splits(root, layout, expected, others, problems)
+    if is_unsplit and not (decode or expected):
+        sources = {UNSPLIT: UNSPLIT}
+    is_held_out = is_unsplit and not set(sources) <= {UNSPLIT}
+    if decode := decode or is_held_out:
+        _check_cache(root)
     needed = [UNSPLIT] if is_unsplit else dict.fromkeys(sources.values())
     for_training = {source for name, source in sources.items() if name in options.train_splits}
     for name in needed:
-        is_trained_on = set(sources) != {UNSPLIT} if is_unsplit else name in for_training
-        check_unlabelled(layout, name, is_trained_on, problems)
-    if problems.found and not others:
+        check_unlabelled(layout, name, is_held_out or name in for_training, problems)
+    if not others:
         problems.raise_errors()  # now, and not after every image has been decoded
-    read = {name: read_split(layout, name, options.min_score, problems) for name in needed}
-    if set(needed) >= set(layout.splits):
-        _check_shared_layers([scene for scenes in read.values() for scene in scenes], options.min_score, problems)
+    read = {name: read_split(layout, name, options, problems, decode) for name in needed}
+    everything = [scene for scenes in read.values() for scene in scenes]
+    check_shared_layers(layout, everything, options, problems)
 
-    inferred, protocol = infer_classes([scene for scenes in read.values() for scene in scenes], layout.dota_version)
-    if inferred == DOTA_CLASSES.get(protocol) and (layout.other_versions or options.dota_version not in ("", protocol)):
-        logger.info("The labels that are read from %s are %s's.", root, protocol)
-    classes = tuple(classes or dict.fromkeys(layout.yolo_names.values()) or inferred)
-    if len(classes) > limits.CLASSES:
-        raise InputError(
-            f"{root}: the labels use {len(classes):,} classes, such as {classes[-1]!r}, and the limit is "
-            f"{limits.CLASSES:,}. Check that they name each object's class, and not the object itself."
-        )
+    classes, protocol = _choose_classes(layout, everything, classes, mapping, options, problems)
     finder = ClassFinder(classes)
-    checked = {
-        name: tuple(check_boxes(spell_as(scene, finder, problems), problems) for scene in scenes)
-        for name, scenes in read.items()
-    }
-    is_held_out = is_unsplit and set(sources) != {UNSPLIT}
+
+    def check(scene: Scene) -> Scene:
+        scene = spell_as(mapping.map_scene(scene), finder, problems)
+        if not decode and scene.objects and scene.label_file:
+            check_units(scene.objects, scene.label_file, problems)
+        return check_boxes(scene, problems) if decode else scene
+
+    checked = {name: join_labels(list(map(check, scenes)), problems) for name, scenes in read.items()}
+    mapping.describe(problems)
+    for note in problems.notes():
+        logger.info("%s", note)
+    if not decode:
+        return Dataset(root, classes, protocol, {name: checked[source] for name, source in sources.items()}), problems
+
     parts = _hold_out(checked[UNSPLIT], layout.root, trained_on, problems) if is_held_out else checked
     check_splits(parts, problems)
     opened = {
@@ -130,6 +126,41 @@ def survey_dataset(
     return Dataset(root, classes, protocol, opened), problems
 
 
+def _check_cache(root: Path) -> None:
+    if cache_root().is_relative_to(root.resolve()):
+        raise InputError(f"{root}: the cache would lie inside this dataset. Set JAXROT_CACHE to a folder outside it.")
+    cache_dir("images")  # if it cannot be made, that is one error and not one per image
+
+
+def _choose_classes(
+    layout: Layout,
+    scenes: Sequence[Scene],
+    given: Sequence[str],
+    mapping: ClassMapping,
+    options: LabelOptions,
+    problems: Problems,
+) -> tuple[tuple[str, ...], str]:
+    """The classes after the mapping, unless they are `given`, and the protocol."""
+    inferred, protocol = infer_classes(scenes, layout.dota_version)
+    if inferred == DOTA_CLASSES.get(protocol) and (layout.other_versions or options.dota_version not in ("", protocol)):
+        logger.info("The labels that are read from %s are %s's.", layout.root, protocol)
+    used = sorted({name for scene in scenes if scene.objects for name in scene.objects.names})
+    if listed := list(dict.fromkeys(name for names in layout.yolo_names.values() for name in names.values())):
+        finder = ClassFinder(listed)
+        distinct = {caseless(name): name for name in reversed(listed)}.values()
+        others = (name for name in inferred if finder.find(name) is None and name in used)
+        inferred = (*(name for name in listed if name in distinct), *others)
+    if not given and not any(problem.fatal for problem in problems.found):
+        mapping.check_names(list(dict.fromkeys((*inferred, *used))), layout.root, problems)
+    classes = tuple(given) or mapping.map_classes(inferred, used)
+    if len(classes) > limits.CLASSES:
+        raise InputError(
+            f"{layout.root}: the labels use {len(classes):,} classes, such as {classes[-1]!r}, and the limit is "
+            f"{limits.CLASSES:,}. Check that they name each object's class, and not the object itself."
+        )
+    return classes, protocol
+
+
 def _choose_splits(
     root: Path, layout: Layout, expected: Sequence[str], others: bool, problems: Problems
 ) -> dict[str, str]:
@@ -139,11 +170,10 @@ def _choose_splits(
     known = {name: name for name in (*offered, *layout.splits)} | layout.aliases
     for name in (name for name in expected if name not in known):
         remedy = "Name those in data.train_splits, data.eval_split or --split."
-        if offered == ["train"]:
-            remedy = "Add it, or give the train folder itself as --data to have a fifth of it held out."
         problems.error("missing split", root, None, f"there is no split `{name}`, only {', '.join(offered)}. {remedy}")
     for alias, name in layout.aliases.items():
-        logger.info("The split `%s` of %s is its `%s`", name, root, alias)
+        problems.note(f"Its split `{name}` is its `{alias}`.", root)
+    offered = [name for name in offered if name in expected or name not in map(layout.aliases.get, expected)]
     return {name: known[name] for name in (*(offered if others else ()), *expected) if name in known}
 
 
@@ -151,7 +181,7 @@ def _hold_out(
     scenes: Sequence[Scene], root: Path, trained_on: Set[str], problems: Problems
 ) -> dict[str, tuple[Scene, ...]]:
     parts = hold_out(scenes, root, trained_on)
-    logger.info("%s has no splits: %d scenes are `train` and %d are `val`", root, *map(len, parts.values()))
+    logger.info("%s has no `val`: %d scenes are `train` and %d are `val`", root, *map(len, parts.values()))
     placed = {scene for part in parts.values() for scene in part}
     for scene in (scene for scene in scenes if scene not in placed):
         message = "it overlaps a scene that is held out for `val`, so it is not trained on."
@@ -166,13 +196,3 @@ def _without_copies(scenes: Sequence[Scene], root: Path, problems: Problems) -> 
         return tuple(scenes)
     names = scene_names([scene.image for scene in kept], root)
     return tuple(replace(scene, name=name) for scene, name in zip(kept, names, strict=True))
-
-
-def _check_shared_layers(scenes: Sequence[Scene], min_score: float | None, problems: Problems) -> None:
-    images = defaultdict(list)
-    for scene in scenes:
-        if scene.label_file and scene.label_file.suffix.lower() in GEOJSON_SUFFIXES:
-            images[scene.label_file].append(scene.image)
-    for layer, covered in images.items():
-        if len(covered) > 1:
-            check_shared_layer(layer, covered, min_score, problems)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from data_pipeline.boxes import front_first, quad_headings
 from data_pipeline.dataset.copies import origins
 from data_pipeline.dataset.footprints import find_footprints
 from data_pipeline.labels.objects import Objects
@@ -26,6 +27,8 @@ def check_boxes(scene: Scene, problems: Problems) -> Scene:
     check_units(objects, scene.label_file, problems)
     shares = coverage.shares(0, 0, scene.width, scene.height)
     ordered, crossed = untangle(quads)
+    if crossed.any():
+        ordered[crossed] = front_first(ordered[crossed], quad_headings(quads[crossed]))
     first_seen: dict[tuple[str, bytes], int] = {}
     keys = zip(objects.names, map(np.ndarray.tobytes, quads), strict=True)
     repeated = np.array([first_seen.setdefault(key, index) != index for index, key in enumerate(keys)])
@@ -48,7 +51,10 @@ def check_boxes(scene: Scene, problems: Problems) -> Scene:
     }
     for kind, (found, message) in findings.items():
         for index in np.flatnonzero(found):
-            problems.warning(kind, scene.label_file, objects.lines[index], message)
+            x, y = quads[index].mean(axis=0)
+            # In the other formats, a line may hold many objects and many images.
+            where = f"at ({x:.0f}, {y:.0f}) on {scene.image.name}, " * (scene.label_file.suffix.lower() != ".txt")
+            problems.warning(kind, scene.label_file, objects.lines[index], where + message)
     return replace(scene, objects=replace(objects, quads=ordered))
 
 

@@ -13,6 +13,7 @@ from data_pipeline.scene import Scene
 OWN_PROTOCOL = "dota-v1.0"
 HRSC_PROTOCOL = "hrsc2016"
 
+_REMEDY = "Correct it, or name it in data.classes, data.rename_classes, data.drop_classes or data.ignore_classes."
 _DOTA_SCENE = re.compile(r"P\d{4,5}(__.*)?")  # a scene, or a tile of one
 _HRSC_SCENE = re.compile(r"10000\d{4}")
 
@@ -59,6 +60,6 @@ def spell_as(scene: Scene, finder: ClassFinder, problems: Problems) -> Scene:
         listed = ", ".join(finder.classes[:20]) + (", ..." if len(finder.classes) > 20 else "")
         for name, line in zip(scene.objects.names, scene.objects.lines, strict=True):
             if name in unknown:
-                message = f"the class {name!r} is not one of {listed}. Correct it, or list it in data.classes."
+                message = f"the class {name!r} is not one of {listed}. {_REMEDY}"
                 problems.error("unknown class", scene.label_file or scene.image, line, message)
     return replace(scene, objects=replace(scene.objects, names=tuple(spelled[name] for name in scene.objects.names)))

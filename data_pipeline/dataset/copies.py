@@ -41,7 +41,7 @@ def drop_copies(scenes: Sequence[Scene], problems: Problems) -> list[Scene]:
         first = kept.setdefault((fingerprint(scene), name_key(scene.image) if scene.objects is None else ""), scene)
         if first is scene or scene.objects is None or first.objects is None:
             continue
-        if _same_objects(first.objects, scene.objects):
+        if same_objects(first.objects, scene.objects):
             problems.warning("copy of an image", scene.image, None, f"it is a copy of {first.image}, and counts once.")
         else:
             message = f"it is a copy of {first.image}, with other objects labelled. Keep one, with all its labels."
@@ -49,7 +49,7 @@ def drop_copies(scenes: Sequence[Scene], problems: Problems) -> list[Scene]:
     return list(kept.values())
 
 
-def _same_objects(first: Objects, second: Objects) -> bool:
+def same_objects(first: Objects, second: Objects) -> bool:
     """Whether two label files mark the same things, though each box may have been drawn anew."""
     if sorted(first.names) != sorted(second.names):
         return False

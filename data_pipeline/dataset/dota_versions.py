@@ -44,6 +44,8 @@ def choose_version(labels: Sequence[Path], root: Path, wanted: str) -> ChosenLab
         )
     others = {label for label in labels if versions[label] not in ("", version)}
     others |= plain if version and has_plain_version else set()
+    spares = (label for label in labels if not versions[label] and label.parent.name.lower().startswith("labeltxt"))
+    others |= {label for label in spares if version and name_key(label) in scenes}  # such as `labelTxt_old`
     return ChosenLabels([label for label in labels if label not in others], version)
 
 

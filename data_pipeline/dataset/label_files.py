@@ -4,13 +4,14 @@ import filecmp
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES, source_files
-from data_pipeline.labels.formats import GEOJSON_SUFFIXES, LABEL_SUFFIXES, is_dota_folder, is_stac, looks_like_labels
+from data_pipeline.labels.entries import Entry
+from data_pipeline.labels.formats import LABEL_SUFFIXES, is_dota_folder, is_layer, is_stac, looks_like_labels
 from data_pipeline.labels.objects import caseless
 from data_pipeline.problems import Problems
 
@@ -29,11 +30,17 @@ class SplitFiles:
     """A split's images, each with its label file or None, and the problems in matching the two."""
 
     labels: dict[Path, Path | None] = field(default_factory=dict)
+    more: dict[Path, list[Path | Entry]] = field(default_factory=dict)  # an image's other layers, and its entries
     problems: Problems = field(default_factory=Problems)
 
     @property
     def is_labelled(self) -> bool:
-        return any(self.labels.values())
+        return any(self.labels.values()) or any(self.more.values())
+
+    def sources(self, image: Path) -> list[Path | Entry]:
+        """All that labels an image. Beside any other, a file of its name may be only its metadata."""
+        own, more = self.labels[image], self.more.get(image, [])
+        return [own, *more] if own and (not more or looks_like_labels(own)) else more
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -68,20 +75,47 @@ def name_key(path: Path) -> str:
     return caseless(path.stem)
 
 
-def pair_files(images: Sequence[Path], labels: Sequence[Path], report_orphans: bool = True) -> SplitFiles:
-    """Gives each image the label file of its name. Where there are several, the one in the most alike folder."""
+def folders_of(path: Path, root: Path) -> list[str]:
+    """The folders between `root` and a file, in lower case."""
+    return [part.lower() for part in path.parts[len(root.parts) : -1]]
+
+
+def named_split(path: Path, root: Path, by_name: bool = False) -> str | None:
+    """The split that a file's folders name; or else, `by_name`, a word of its own name, as in `instances_val.json`."""
+    words = folders_of(path, root) + (re.split(r"[^a-z]+", path.stem.lower()) if by_name else [])
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+
+
+def pair_files(
+    images: Sequence[Path],
+    labels: Sequence[Path],
+    report_orphans: bool = True,
+    entries: Mapping[Path, Sequence[Entry]] | None = None,
+) -> SplitFiles:
+    """Gives each image its `entries`, and the label file of its name: of several, the one in the most alike folder.
+
+    Layers of each format are chosen apart, as they may add to the rest. A file that is plainly another image's
+    drops out of a tie.
+    """
     by_name = defaultdict(list)
     for label in labels:
         by_name[name_key(label)].append(label)
-    split = SplitFiles()
-    images = _without_mosaics(images, by_name.keys(), split.problems)
-    for image in images:
-        split.labels[image] = _choose(image, by_name.get(name_key(image), []), split.problems)
-    firsts = {chosen: image for image, chosen in reversed(split.labels.items())}
-    contested = {chosen for image, chosen in split.labels.items() if chosen and not _is_copy(image, firsts[chosen])}
-    for image, chosen in split.labels.items():
-        if chosen in contested:
-            message = f"another image has the same name, and {chosen} cannot label both. Rename or remove one."
+    split, entries = SplitFiles(), entries or {}
+    images = _without_mosaics(images, {*by_name, *map(name_key, entries)}, split.problems)
+    ties = {image: _best_of_each_kind(image, by_name.get(name_key(image), [])) for image in images}
+    taken = {tie[0] for own in ties.values() for tie in own if len(tie) == 1}
+    for image, own_ties in ties.items():
+        chosen = [
+            _choose(image, [label for label in tie if label not in taken] or tie, split.problems) for tie in own_ties
+        ]
+        split.labels[image] = next(iter(chosen), None)
+        if more := [*chosen[1:], *entries.get(image, ())]:
+            split.more[image] = more
+    firsts = {own: image for image, own in reversed(split.labels.items())}
+    contested = {own for image, own in split.labels.items() if own and not is_copy(image, firsts[own])}
+    for image, own in split.labels.items():
+        if own in contested:
+            message = f"another image has the same name, and {own} cannot label both. Rename or remove one."
             split.problems.error("ambiguous files", image, None, message)
 
     # A folder whose files all lost to others of their names is another edition of the labels.
@@ -93,9 +127,6 @@ def pair_files(images: Sequence[Path], labels: Sequence[Path], report_orphans: b
         for label in labels
         if name_key(label) not in names and label.parent not in passed_over and looks_like_labels(label)
     ]
-    is_one_layer = len(orphans) == 1 and orphans[0].suffix.lower() in GEOJSON_SUFFIXES
-    if images and is_one_layer and not any(looks_like_labels(label) for label in firsts if label):
-        split.labels = dict.fromkeys(images, orphans.pop())  # one layer drawn over all the rasters
     for orphan in orphans if report_orphans else ():
         message = f"its image is missing. Add {orphan.stem} as {IMAGE_FORMATS}, or remove this file."
         split.problems.error("label file without an image", orphan, None, message)
@@ -122,9 +153,12 @@ def _without_mosaics(images: Sequence[Path], labelled: Set[str], problems: Probl
     return [image for image in images if image not in passed_over]
 
 
-def _choose(image: Path, candidates: list[Path], problems: Problems) -> Path | None:
+def _best_of_each_kind(image: Path, candidates: list[Path]) -> list[list[Path]]:
     if len(candidates) < 2:
-        return next(iter(candidates), None)
+        return [candidates] * len(candidates)
+    kinds = defaultdict(list)
+    for label in candidates:
+        kinds[label.suffix.lower() if is_layer(label) and looks_like_labels(label) else ""].append(label)
     folders = Counter(image.parent.parts)
 
     def rank(label: Path) -> tuple[bool, bool, int, bool]:
@@ -134,15 +168,19 @@ def _choose(image: Path, candidates: list[Path], problems: Problems) -> Path | N
         return looks_like_labels(label), not is_upright, len(label.parent.parts) - own.total(), is_standard
 
     ranks = {label: rank(label) for label in candidates}
-    top = max(ranks.values())
-    best, *tied = (label for label in candidates if ranks[label] == top)
-    if second := next((label for label in tied if not _is_copy(label, best)), None):
+    tops = {kind: max(map(ranks.__getitem__, own)) for kind, own in kinds.items()}
+    return [[label for label in kinds[kind] if ranks[label] == tops[kind]] for kind in sorted(kinds)]
+
+
+def _choose(image: Path, tie: list[Path], problems: Problems) -> Path:
+    best, *tied = tie
+    if second := next((label for label in tied if not is_copy(label, best)), None):
         message = f"both {best} and {second} label it. Move one set of labels out of the dataset."
         problems.error("ambiguous files", image, None, message)
     return best
 
 
-def _is_copy(path: Path, other: Path) -> bool:
+def is_copy(path: Path, other: Path) -> bool:
     try:
         return path == other or filecmp.cmp(path, other, shallow=False)
     except OSError:

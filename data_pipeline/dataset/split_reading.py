@@ -5,49 +5,82 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from data_pipeline.dataset.label_files import is_image, list_files, name_key
-from data_pipeline.dataset.layouts import UNSPLIT, Layout, named_split
+from data_pipeline.dataset.label_files import is_image, list_files, name_key, named_split
+from data_pipeline.dataset.layouts import UNSPLIT, Layout
 from data_pipeline.errors import InputError
+from data_pipeline.labels.entries import Entry
 from data_pipeline.labels.foreign import foreign_format
-from data_pipeline.labels.formats import GEOJSON_SUFFIXES, LABEL_SUFFIXES, is_dota_folder, read_labels
-from data_pipeline.labels.objects import NO_OBJECTS
+from data_pipeline.labels.formats import LABEL_SUFFIXES, is_layer, read_entry, read_labels
+from data_pipeline.labels.layers import report_strays
+from data_pipeline.labels.objects import NO_OBJECTS, LabelFile
+from data_pipeline.labels.options import LabelOptions
 from data_pipeline.parallel import map_in_threads
 from data_pipeline.problems import SHOWN, Problems
-from data_pipeline.scene import ImageFacts, Scene, image_facts
+from data_pipeline.scene import Scene, image_facts
 
 
-def read_split(layout: Layout, split: str, min_score: float | None, problems: Problems) -> list[Scene]:
-    """The split's scenes whose images can be decoded."""
+def read_split(layout: Layout, split: str, options: LabelOptions, problems: Problems, decode: bool) -> list[Scene]:
+    """The split's scenes whose images can be decoded, each once for every file that labels it.
+
+    Unless told to `decode` them all, it opens only the images that labels are placed by. The others have the size 0.
+    """
     files = layout.splits[split]
     problems.found += files.problems.found
-    label_files = Counter(label for other in layout.splits.values() for label in other.labels.values() if label)
     text_folders = {label.parent for label in files.labels.values() if label and label.suffix.lower() == ".txt"}
-    is_yolo = bool(layout.yolo_names) and not any(is_dota_folder(folder.name) for folder in text_folders)
+    is_yolo = bool(text_folders) and text_folders <= layout.yolo_names.keys()
     is_labelled = files.is_labelled
+    sources = {image: files.sources(image) for image in files.labels}
 
+    def needs_image(source: Path | Entry) -> bool:
+        return isinstance(source, Path) and (is_layer(source) or bool(_yolo_names(layout, source)))
+
+    opened = [image for image, own in sources.items() if decode or any(map(needs_image, own))]
+    found = map_in_threads(lambda image: _size(image, problems), opened, f"Checking {split}")
+    sizes = dict.fromkeys(sources, (0, 0)) | dict(zip(opened, found, strict=True))
     scenes = []
-    all_facts = map_in_threads(lambda image: _check_image(image, problems), list(files.labels), f"Checking {split}")
-    names = scene_names(list(files.labels), layout.root)
-    for (image, label), name, facts in zip(files.labels.items(), names, all_facts, strict=True):
+    for (image, own), name in zip(sources.items(), scene_names(list(sources), layout.root), strict=True):
+        scene = Scene(name, image, *(sizes[image] or (0, 0)), None)
         # The labels of an unreadable image are still read, so that their faults are reported in the same go.
-        scene = Scene(name, image, *(facts[:2] if facts else (0, 0)), None, label)
-        if label is not None and (facts or label.suffix.lower() not in GEOJSON_SUFFIXES):
-            objects = read_labels(scene, problems, layout.yolo_names, label_files[label] > 1, min_score)
-            scene = replace(scene, objects=objects)
-        elif label is None and is_labelled:
+        readable = [source for source in own if sizes[image] or isinstance(source, Entry) or not is_layer(source)]
+        parts = [_read(scene, source, layout, options, problems, alone=len(own) == 1) for source in readable]
+        if not own and is_labelled:
             if is_yolo:
                 problems.warning("background image", image, None, "it has no label file, so it counts as empty.")
-                scene = replace(scene, objects=NO_OBJECTS)
-            elif text_folders:
+            elif text_folders and decode:
                 message = f"it has no label file. Add {image.stem}.txt (empty, if it has no objects), or remove it."
                 problems.error("image without a label file", image, None, message)
-                scene = replace(scene, objects=NO_OBJECTS)
             else:  # labelling programs write nothing for an image that nobody has got to yet
                 problems.warning("unlabelled image", image, None, "it has no label file, so it is left out. Label it.")
                 continue
-        if facts:
-            scenes.append(scene)
+            scene = replace(scene, objects=NO_OBJECTS)
+        if sizes[image]:
+            scenes += parts or [scene]
     return scenes
+
+
+def _read(
+    scene: Scene, source: Path | Entry, layout: Layout, options: LabelOptions, problems: Problems, alone: bool
+) -> Scene:
+    if isinstance(source, Entry):
+        return replace(scene, label_file=source.catalogue, objects=read_entry(scene, source, problems, options))
+    scene = replace(scene, label_file=source)
+    shared = len(layout.shared.get(source, ())) > 1
+    return replace(scene, objects=read_labels(scene, problems, _yolo_names(layout, source), options, shared, alone))
+
+
+def _yolo_names(layout: Layout, label: Path) -> dict[int, str]:
+    return layout.yolo_names.get(label.parent, {}) if label.suffix.lower() == ".txt" else {}
+
+
+def check_shared_layers(layout: Layout, parts: Sequence[Scene], options: LabelOptions, problems: Problems) -> None:
+    """Reports the objects that lie on none of a layer's images, if all of those are among the `parts`."""
+    counts = Counter(part.image for part in parts)
+    for layer, images in layout.shared.items():
+        own = {part.image: part for part in parts if part.label_file == layer}
+        if len(own) == len(images) > 1:
+            file = LabelFile(layer, problems, options)
+            with file.reading():
+                report_strays(file, own.values(), alone=min(map(counts.__getitem__, own)) == 1)
 
 
 def scene_names(images: Sequence[Path], root: Path) -> list[str]:
@@ -92,8 +125,8 @@ def check_unlabelled(layout: Layout, split: str, is_trained_on: bool, problems: 
         likely_first = sorted(unread, key=lambda path: path.suffix.lower() not in (*LABEL_SUFFIXES, ".csv"))
         message += f" These files could not be read as its labels: {_list_paths(likely_first, root)}." * bool(unread)
         message += (
-            " Give each image a file of its name: DOTA or YOLO-OBB text, "
-            "HRSC2016, DIOR-R, FAIR1M, roLabelImg or PASCAL VOC XML, or GeoJSON."
+            " Give each image a file of its name (DOTA or YOLO-OBB text, LabelMe's JSON, or XML), or add a COCO, "
+            "CVAT or Label Studio export, or a GeoJSON, Shapefile or GeoPackage layer."
         )
     problems.error("no labels", root, None, message)
 
@@ -103,9 +136,9 @@ def _list_paths(paths: Sequence[Path], root: Path) -> str:
     return listed + (f" and {len(paths) - SHOWN:,} more" if len(paths) > SHOWN else "")
 
 
-def _check_image(image: Path, problems: Problems) -> ImageFacts | None:
+def _size(image: Path, problems: Problems) -> tuple[int, int] | None:
     try:
-        return image_facts(image)
+        return image_facts(image)[:2]
     except InputError as error:
         problems.error("unreadable image", image, None, str(error).removeprefix(f"{image}: "))
         return None

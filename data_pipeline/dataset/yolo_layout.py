@@ -1,15 +1,14 @@
-"""A YOLO dataset's data.yaml: its class names, and where each split's images are."""
+"""A YOLO dataset's data.yaml: where each split's images are."""
 
 import logging
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from data_pipeline.dataset.class_lists import load
 from data_pipeline.dataset.label_files import SPLIT_NAMES, SplitFiles, is_image, is_label, list_files, pair_files
 from data_pipeline.errors import InputError
 from data_pipeline.labels.formats import is_dota_folder
-from data_pipeline.labels.objects import LabelFile, caseless, read_list
+from data_pipeline.labels.objects import read_list
 from data_pipeline.problems import Problems
 
 logger = logging.getLogger(__name__)
@@ -23,15 +22,19 @@ def find_data_yaml(root: Path) -> Path | None:
     if not root.is_dir():
         return root if root.suffix.lower() in _SUFFIXES else None
     files = sorted(path for path in root.iterdir() if path.suffix.lower() in _SUFFIXES and path.name[0] != ".")
-    found = [path for path in files if path.stem.lower() == "data"] or [p for p in files if "names" in _load(p)]
+    found = [path for path in files if path.stem.lower() == "data"] or [p for p in files if _names_classes(p)]
     if len(found) > 1:
         raise InputError(f"{root}: both {found[0].name} and {found[1].name} describe it. Give one as --data.")
     return next(iter(found), None)
 
 
-def read_data_yaml(path: Path) -> tuple[dict[int, str], dict[str, SplitFiles]]:
-    """Each index's class, and the splits that the file names and that exist."""
-    content = _load(path)
+def _names_classes(path: Path) -> bool:
+    return "names" in (content := load(path)) or {"nc", "train"} <= content.keys()
+
+
+def read_data_yaml(path: Path) -> dict[str, SplitFiles]:
+    """The splits that the file names and that exist."""
+    content = load(path)
     splits = {}
     base = content.get("path", "")
     for name, entries in _split_entries(content).items():
@@ -45,7 +48,7 @@ def read_data_yaml(path: Path) -> tuple[dict[int, str], dict[str, SplitFiles]]:
             logger.info("%s", message)
         elif places:
             splits[name] = _split_files([place for place in places.values() if place])
-    return _class_names(content.get("names"), path), splits
+    return splits
 
 
 def _split_entries(content: dict[str, Any]) -> dict[str, list[Any]]:
@@ -61,31 +64,6 @@ def _split_entries(content: dict[str, Any]) -> dict[str, list[Any]]:
             elif "images" in Path(value.lower()).parts:
                 entries[key] = [value]
     return entries
-
-
-def _load(path: Path) -> dict[str, Any]:
-    """Every scalar stays text, so that a class called `no` or `737` keeps its name."""
-    file = LabelFile(path, Problems())
-    with file.reading():
-        text = file.read_text()
-    file.problems.raise_errors()
-    try:
-        content = yaml.load(text.replace("\t", "  "), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise InputError(
-            f"{path}{line}: this is not valid YAML ({getattr(error, 'problem', error)}). Mend it."
-        ) from None
-    return {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
-
-
-def _class_names(names: Any, path: Path) -> dict[int, str]:
-    pairs = list(enumerate(names) if isinstance(names, list) else names.items() if isinstance(names, dict) else ())
-    if not pairs or not all(str(index).isdecimal() and isinstance(name, str) and name.strip() for index, name in pairs):
-        raise InputError(f"{path}: `names` must list the classes, as in `names: [plane, ship]`. Add or mend it.")
-    spellings: dict[str, str] = {}  # indices that share a name are one class
-    tidy = sorted((int(index), " ".join(name.split())) for index, name in pairs)
-    return {index: spellings.setdefault(caseless(name), name) for index, name in tidy}
 
 
 def _locate(entry: str, folder: Path, base: str = "") -> Path | None:

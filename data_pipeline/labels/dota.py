@@ -32,7 +32,7 @@ _HEADER = re.compile(r"[a-z][a-z _]*:|#|x1\s", re.IGNORECASE)
 _FLAG = re.compile(r"-?\d(\.0*)?")
 _FRACTION = re.compile(r"-?\d*\.\d+")
 _FORM = "Write `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`, separated by spaces, or delete the line."
-_YOLO_ADVICE = "If this is YOLO-OBB, add a data.yaml that lists the classes in order, as in `names: [plane, ship]`."
+_YOLO_ADVICE = "If this is YOLO-OBB, add a classes.txt that names the classes in order, one a line."
 _DOTA_NAMES = ClassFinder(DOTA_CLASSES["dota-v2.0"])
 
 

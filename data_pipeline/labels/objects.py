@@ -1,5 +1,6 @@
 """A scene's labelled objects, and the checks that every label format shares."""
 
+import json
 import math
 import re
 import unicodedata
@@ -7,10 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from data_pipeline import limits
+from data_pipeline.labels.options import DEFAULT_OPTIONS, LabelOptions
+from data_pipeline.polygons import outline_to_quad
 from data_pipeline.problems import Problems
 
 
@@ -22,13 +26,23 @@ class Objects:
     names: tuple[str, ...]  # [N]
     difficult: np.ndarray  # [N] bool
     lines: tuple[int, ...] = ()  # [N] where each begins in its file
+    outlines: tuple[np.ndarray | None, ...] = ()  # [N] as read: the [K, 2] that a quad was fitted to, if it was
 
     def __len__(self) -> int:
         return len(self.names)
 
+    def __getitem__(self, chosen: np.ndarray) -> "Objects":
+        """The objects that a mask [N] or some indices choose, without their outlines."""
+        rows = np.arange(len(self))[chosen].tolist()
+        names, lines = (tuple(each[row] for row in rows) if each else () for each in (self.names, self.lines))
+        return Objects(self.quads[rows], names, self.difficult[rows], lines)
+
 
 NO_OBJECTS = Objects(np.zeros((0, 4, 2)), (), np.zeros(0, bool))
 SCORE_FIELDS = ("score", "confidence", "conf", "probability")
+CROWD = "(crowd)"  # the class of a region that its file marks as many objects, none of them labelled
+
+_SIZE_SLACK = 2  # pixels, by which a stated size may differ from the image's
 
 
 def caseless(name: str) -> str:
@@ -82,28 +96,60 @@ def parse_score(values: Iterable[object]) -> float | None:
     return None
 
 
+def is_set(flag: object) -> bool:
+    """Whether a flag is on, however its format spells that."""
+    return str(flag).strip().lower() not in ("none", "", "0", "0.0", "false", "no")
+
+
+@contextmanager
+def in_form_of(tool: str) -> Iterator[None]:
+    """For walking through parsed JSON, any part of which may be missing or of another type."""
+    try:
+        yield
+    except (BadLabel, UnicodeDecodeError):
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        reason = f"{str(error)[:60]} is missing" if isinstance(error, KeyError) else str(error)[:100]
+        raise BadLabel(f"this is not as {tool} writes it ({reason}). Mend it, or export it again.") from None
+
+
+def parse_json(text: str) -> Any:
+    """With the keys in lower case."""
+    try:
+        return json.loads(text, strict=False, object_pairs_hook=lambda pairs: {k.strip().lower(): v for k, v in pairs})
+    except (ValueError, RecursionError) as error:
+        message = f"this is not valid JSON ({getattr(error, 'msg', error)}). Mend it, or export it again."
+        raise BadLabel(message, getattr(error, "lineno", None)) from None
+
+
+def lines_of(pattern: str, text: str, count: int) -> list[int]:
+    """The lines of `count` objects that each match once. The JSON parser keeps none; 1 stands in where this fails."""
+    lines, line, end = [], 1, 0
+    for match in re.finditer(pattern, text, re.IGNORECASE):
+        line, end = line + text.count("\n", end, match.start()), match.start()
+        lines.append(line)
+    return lines if len(lines) == count else [1] * count
+
+
 class LabelFile:
     """A label file being read. Readers add objects to it; a bad object is reported and does not hide the next."""
 
-    def __init__(self, path: Path, problems: Problems, min_score: float | None = None):
+    def __init__(self, path: Path, problems: Problems, options: LabelOptions = DEFAULT_OPTIONS):
         self.path = path
         self.problems = problems
-        self._min_score = min_score
-        self._rows: list[tuple[Sequence[float], str, bool, int]] = []
+        self.options = options
+        self._rows: list[tuple[Sequence[float], str, bool, int, np.ndarray | None]] = []
         self._line = 0
         self._entries = 0
 
-    def read_bytes(self) -> bytes:
-        with self.path.open("rb") as file:
-            if (size := self.path.stat().st_size) > limits.LABEL_FILE_BYTES:
-                raise BadLabel(
-                    f"the file has {size:,} bytes, and the limit for a label file is {limits.LABEL_FILE_BYTES:,}. "
-                    "Cut the scene into parts."
-                )
-            return file.read()
+    def read_bytes(self, limit: int | None = None) -> bytes:
+        limit = limit or limits.LABEL_FILE_BYTES
+        if (size := self.path.stat().st_size) > limit:
+            raise BadLabel(f"the file has {size:,} bytes, and the limit for a label file is {limit:,}. Split it up.")
+        return self.path.read_bytes()
 
-    def read_text(self) -> str:
-        return self.read_bytes().decode("utf-8-sig")
+    def read_text(self, limit: int | None = None) -> str:
+        return self.read_bytes(limit).decode("utf-8-sig")
 
     def read_lines(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
@@ -129,8 +175,8 @@ class LabelFile:
         self.problems.error("unreadable label file", self.path, line, message)
 
     @contextmanager
-    def entry(self, line: int) -> Iterator[None]:
-        """Reads the object that begins on `line`."""
+    def entry(self, line: int, called: str = "") -> Iterator[None]:
+        """Reads the object that begins on `line`. It is `called` something where a line may hold many."""
         self._line = line
         self._entries += 1
         if self._entries > limits.OBJECTS_PER_SCENE:
@@ -138,20 +184,52 @@ class LabelFile:
         try:
             yield
         except BadLabel as error:
-            self.problems.error("broken label", self.path, line, str(error))
+            self.problems.error("broken label", self.path, line, f"{called}: {error}" if called else str(error))
 
     def keeps(self, score: float | None) -> bool:
         """Whether an object with this score is a label. Raises if that takes a cut, and none has been chosen."""
-        if score is None or (self._min_score is None and score == 1):
+        cut = self.options.min_score
+        if score is None or (cut is None and score == 1):
             return True
-        if self._min_score is None:
+        if cut is None:
             raise BadLabel(
                 "these objects have scores, as detections do, and the low ones are mostly false. Choose the lowest "
                 "score that is a label, as in --config.data.min_label_score=0.5 (0 keeps all), or delete the scores."
             )
-        return score >= self._min_score
+        return score >= cut
 
-    def add(self, corners: Sequence[float], name: str, difficult: bool = False) -> None:
+    def check_size(self, stated: Sequence[object], width: int, height: int, image: str = "the image") -> None:
+        """Reports objects that were drawn on an image of another size than `width` × `height` (0: not known)."""
+        sides = [parse_score([side]) or 0 for side in stated]
+        if self._rows and width and all(sides) and max(abs(sides[0] - width), abs(sides[1] - height)) > _SIZE_SLACK:
+            message = (
+                f"the labels are for {sides[0]:g} × {sides[1]:g} pixels, but {image} has {width} × {height}. If it was "
+                "resized or turned after labelling, restore the original. If the boxes fit it, correct the size here."
+            )
+            self.problems.error("image of another size", self.path, None, message)
+
+    def refuse_shape(self, kind: object, name: str) -> None:
+        """For a point, a line or a mask. It is passed over only if its class is not wanted."""
+        if class_key(name.strip()) not in map(class_key, self.options.drop_classes):
+            raise BadLabel(
+                f"a {str(kind)[:30]} gives no box. Draw it as a box or a polygon, or leave its class out with "
+                f"--config.data.drop_classes={name[:60]!r}."
+            )
+
+    def add_outline(self, points: Any, name: str, difficult: bool = False) -> None:
+        """Adds the current entry from [K, 2] in pixels. Four corners stay; others give their smallest rectangle."""
+        ring = np.array(points, np.float64)
+        if ring.ndim != 2 or ring.shape[1] != 2 or len(ring) < 3:
+            raise BadLabel("the outline is not three or more [x, y] points. Draw it again, or delete it.")
+        ring = ring[:-1] if len(ring) > 4 and (ring[0] == ring[-1]).all() else ring
+        if len(ring) == 4:
+            self.add(ring.ravel().tolist(), name, difficult)
+        else:
+            self.add(outline_to_quad(ring).ravel().tolist(), name, difficult, ring)
+
+    def add(
+        self, corners: Sequence[float], name: str, difficult: bool = False, outline: np.ndarray | None = None
+    ) -> None:
         """Adds the current entry: x1, y1, ..., x4, y4 in pixels."""
         if len(corners) != 8:
             raise BadLabel(f"the box has {len(corners) / 2:g} corners. Give it 4.")
@@ -163,19 +241,26 @@ class LabelFile:
             raise BadLabel(f"the limit for a class name is {limits.CLASS_NAME_LETTERS:,} letters. Shorten it.")
         if not name.isprintable() and any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
             raise BadLabel(f"the class name {name[:60]!r} holds a control character. Retype it.")
-        self._rows.append((corners, name, difficult, self._line))
+        self._rows.append((corners, name, difficult, self._line, outline))
 
     def objects(self) -> Objects:
         if not self._rows:
             return NO_OBJECTS
-        corners, names, difficult, lines = zip(*self._rows, strict=True)
-        return Objects(np.array(corners, np.float64).reshape(-1, 4, 2), names, np.array(difficult, bool), lines)
+        corners, names, difficult, lines, outlines = zip(*self._rows, strict=True)
+        quads = np.array(corners, np.float64).reshape(-1, 4, 2)
+        return Objects(quads, names, np.array(difficult, bool), lines, outlines)
+
+
+@contextmanager
+def raising(path: Path) -> Iterator[LabelFile]:
+    """For a file that nothing can go on without: its fault is raised as an InputError."""
+    file = LabelFile(path, Problems())
+    with file.reading():
+        yield file
+    file.problems.raise_errors()
 
 
 def read_list(path: Path) -> list[tuple[int, str]]:
-    """The entries of a file that lists images, with their line numbers."""
-    file = LabelFile(path, Problems())
-    with file.reading():
-        entries = list(file.read_lines())
-    file.problems.raise_errors()
-    return entries
+    """The entries of a file that lists images or classes, with their line numbers."""
+    with raising(path) as file:
+        return list(file.read_lines())

@@ -8,12 +8,11 @@ from data_pipeline.labels.objects import SCORE_FIELDS, BadLabel, LabelFile, pars
 from data_pipeline.labels.xml_shapes import attributes, child_text, object_corners
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "2": True, "true": True}
-_SIZE_SLACK = 2  # pixels, by which a stated size may differ from the image's
 
 
 def parse_xml(file: LabelFile, width: int, height: int) -> None:
     """`width` and `height` are the image's (0: not known), to compare with the size that the file states."""
-    root, lines = _parse_tree(file.read_bytes())
+    root, lines = parse_tree(file.read_bytes())
     if root.tag not in ("annotation", "hrsc_image"):
         raise BadLabel(f"<{root.tag}> does not begin HRSC2016, DIOR-R, FAIR1M or VOC labels. Export one.", 1)
     elements = list(root.iter("hrsc_object" if root.tag == "hrsc_image" else "object"))
@@ -24,15 +23,8 @@ def parse_xml(file: LabelFile, width: int, height: int) -> None:
             if flag not in _FLAGS:
                 raise BadLabel(f"<difficult> is {flag[:20]!r}. Write 0 or 1.")
             file.add(object_corners(element), name, _FLAGS[flag])
-
     stated = child_text(root, "size/width", "img_sizewidth"), child_text(root, "size/height", "img_sizeheight")
-    is_known = width and all(side.isdecimal() and float(side) for side in stated)
-    if elements and is_known and max(abs(float(stated[0]) - width), abs(float(stated[1]) - height)) > _SIZE_SLACK:
-        message = (
-            f"the labels are for {stated[0]} × {stated[1]} pixels, but the image has {width} × {height}. If it was "
-            "resized or turned after labelling, restore the original. If the boxes fit it, correct the size here."
-        )
-        file.problems.error("image of another size", file.path, None, message)
+    file.check_size(stated, width, height)
 
 
 def _score(element: Element) -> float | None:
@@ -42,7 +34,7 @@ def _score(element: Element) -> float | None:
     return parse_score(map(fields.get, SCORE_FIELDS))
 
 
-def _parse_tree(content: bytes) -> tuple[Element, dict[Element, int]]:
+def parse_tree(content: bytes) -> tuple[Element, dict[Element, int]]:
     """The tree, with tags in lower case, and the line of each element, which ElementTree alone does not keep."""
     body = content.removeprefix(codecs.BOM_UTF8).lstrip()
     skipped = content.count(b"\n", 0, len(content) - len(body))

@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from data_pipeline.boxes import box_corners
 from data_pipeline.labels.objects import BadLabel, parse_numbers
+from data_pipeline.labels.shapes import SHAPE_WORD, TURN_WORD, turned_box, turned_rect
 from data_pipeline.polygons import outline_to_quad
 
 _DIOR_CORNERS = [f"{axis}_{at}" for at in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"]
@@ -16,15 +16,13 @@ _UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
 _COORDINATE = re.compile(r"[xy](\d{1,6})")
 _POINT = re.compile(r"(?:point|pt)\d*")
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)")
-_TURN = re.compile(r"(?:^|[^a-z]|r)(?:ang(?:le)?|rot(?:ation|ated?)?|theta|degrees?|radians?|yaw)(?![a-z])")
-_SHAPE = re.compile(r"box|obb|poly|quad|rect|corner|vert(?:ex|ices)|points|coord|contour|segm(?!ented)|mask")
 _NOT_SHAPES = ("name", "part", "actions", "attributes")  # PASCAL VOC's parts have boxes of their own
 
 
 def object_corners(element: Element) -> list[float]:
     """x1, y1, ..., x4, y4: from four corners, or else a rotated box, an outline, or an upright box."""
     if element.tag == "hrsc_object":
-        return _box_corners(*_numbers(element, "mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"))
+        return turned_box(*_numbers(element, "mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"))
     if child_text(element, "coordinate").lower() not in ("", "pixel"):
         raise BadLabel("the points are not in pixels. Export the labels in pixel coordinates.")
     holders = [element, *(inner for child in element if child.tag not in _NOT_SHAPES for inner in child.iter())]
@@ -32,7 +30,7 @@ def object_corners(element: Element) -> list[float]:
     if quads := [outline for outline in outlines if len(outline) == 4]:
         return quads[0].ravel().tolist()
     if (box := element.find("robndbox")) is not None:
-        return _rotated_box(box)
+        return _rotated_box(box, child_text(element, "name"))
     if outlines:
         return outline_to_quad(np.concatenate(outlines)).ravel().tolist()
     for unknown in _unknown_shapes(element):
@@ -42,12 +40,7 @@ def object_corners(element: Element) -> list[float]:
         )
     if (box := element.find("bndbox")) is None:
         raise BadLabel("the object has no <robndbox>, <polygon>, <points> or <bndbox>. Give it a box, or delete it.")
-    left, top, right, bottom = _numbers(box, *_UPRIGHT)
-    # CVAT writes the box as it was before it was turned about its centre, by these degrees clockwise.
-    if degrees := parse_numbers([attributes(element).get("rotation") or "0"])[0]:
-        centre = (left + right) / 2, (top + bottom) / 2
-        return _box_corners(*centre, right - left, bottom - top, math.radians(degrees % 360))
-    return [left, top, right, top, right, bottom, left, bottom]
+    return turned_rect(*_numbers(box, *_UPRIGHT), *parse_numbers([attributes(element).get("rotation") or "0"]))
 
 
 def child_text(element: Element, *paths: str) -> str:
@@ -88,14 +81,17 @@ def _point(point: Element) -> list[float]:
     return values
 
 
-def _rotated_box(box: Element) -> list[float]:
+def _rotated_box(box: Element, name: str) -> list[float]:
+    """roLabelImg's angle is that of <w>. RSDD-SAR's ships list their long side first, as <h>, and have its angle."""
     cx, cy, width, height, angle = _numbers(box, "cx", "cy", "w", "h", "angle")
     if [child.tag for child in box] == ["cx", "cy", "h", "w", "angle"] and height > width:
-        raise BadLabel(
-            "<h> comes before <w>, which is not how roLabelImg writes it, so <angle> may be the direction of either. "
-            "If it is that of <h>, as is reported of RSDD-SAR, exchange the two tags' names; if not, put <w> first."
-        )
-    return _box_corners(cx, cy, width, height, angle)
+        if name.lower() != "ship" or abs(angle) > math.pi / 2 + 1e-3:
+            raise BadLabel(
+                "<h> comes before <w>, which is not how roLabelImg writes it, so <angle> may be the direction of "
+                "either. If it is that of <h>, as in RSDD-SAR, exchange the two tags' names; if not, put <w> first."
+            )
+        width, height = height, width
+    return turned_box(cx, cy, width, height, angle)
 
 
 def _unknown_shapes(element: Element) -> Iterator[str]:
@@ -110,19 +106,11 @@ def _unknown_shapes(element: Element) -> Iterator[str]:
     fields += [(name, value) for name, value in attributes(element).items() if name != "rotation"]
     for name, text in fields:
         numbers = [float(number) for number in _NUMBER.findall(text)]
-        is_turned = _TURN.search(name) and any(numbers)
-        is_shape = _SHAPE.search(name) and len(numbers) > 1
+        is_turned = TURN_WORD.search(name) and any(numbers)
+        is_shape = SHAPE_WORD.search(name) and len(numbers) > 1
         is_only_numbers = len(numbers) >= 5 and max(numbers) > 1 and not re.search(r"[^\W\d]|\d[-:/]\d", text)
         if is_turned or is_shape or is_only_numbers:
             yield name
-
-
-def _box_corners(cx: float, cy: float, width: float, height: float, angle: float) -> list[float]:
-    """The angle is in radians, clockwise on screen."""
-    if not abs(angle) <= 4 * math.pi:
-        raise BadLabel(f"the angle {angle:g} is not in radians. Multiply degrees by π / 180.")
-    with np.errstate(invalid="ignore", over="ignore"):  # `LabelFile.add` refuses corners that are not finite
-        return box_corners(np.array([cx, cy, width, height, angle])).ravel().tolist()
 
 
 def _numbers(element: Element, *tags: str) -> list[float]:

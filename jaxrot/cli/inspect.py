@@ -17,16 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from data_pipeline.dataset import LabelOptions, survey_dataset
-    from jaxrot.config.labels import label_options
+    from data_pipeline.dataset import survey_dataset
+    from jaxrot.config.labels import label_options, options_from
     from jaxrot.config.loading import load_config
     from jaxrot.outputs import Origin, Outputs
     from jaxrot.outputs.places import check_not_a_model, check_out
     from jaxrot.reports.inspection import Inspection, format_summary
     from jaxrot.reports.inspection_page import INSPECTION_FILES, inspection_files
 
-    if args.overrides and not args.config:
-        raise InputError("--config.KEY=VALUE changes a config. Name one with --config.")
+    reading = None if args.config else options_from(args.overrides)
     check_out(args.out, args.data.parent if args.data.is_file() else args.data)
     check_not_a_model(args.out)
     outputs = Outputs(args.out, Origin("inspect", args.data))
@@ -37,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         args.data,
         classes=config.data.classes if config else (),
         expected=(*config.data.train_splits, config.data.eval_split) if config else (),
-        options=label_options(config) if config else LabelOptions(),
+        options=reading or label_options(config),
     )
     if config:
         from jaxrot.training.resolve import resolve_config

@@ -21,7 +21,7 @@ def add_config(parser: argparse.ArgumentParser, *, required: bool = True) -> Non
     add_overrides(parser)
 
 
-def add_overrides(parser: argparse.ArgumentParser) -> None:
+def add_overrides(parser: argparse.ArgumentParser, example: str = "train.steps=500") -> None:
     """`args.overrides`: a list of "KEY=VALUE", one for each `--config.KEY=VALUE`."""
     parser.add_argument(
         _OVERRIDE_FLAG,
@@ -29,7 +29,7 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="VALUE",
-        help="set a config key, as in --config.train.steps=500; may be repeated",
+        help=f"set a config key, as in --config.{example}; may be repeated",
     )
 
 

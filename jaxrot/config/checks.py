@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
+from data_pipeline.labels.options import BOX_FORMS
 from jaxrot.config.model import PyramidConfig
 from jaxrot.config.parts import HEAD, ROLES, shipped_heads
 from jaxrot.config.schema import default_config
@@ -20,6 +21,8 @@ _RULES: list[tuple[Rule, str, str]] = [
     (POSITIVE, "data.", "scales long_scales object_size scale_range bands"),
     (NOT_NEGATIVE, "data.", "generated_scenes gap resolution"),
     (SHARE, "data.", "empty_share oversample"),
+    (_NAME, "data.", "rename_classes drop_classes ignore_classes"),
+    (one_of("", *BOX_FORMS), "data.", "coco_boxes"),
     (_NAME, "data.", "train_splits heading_classes classes"),
     (Rule(lambda side: isinstance(side, int) and side > 0 and side % 32 == 0, "multiples of 32"), "data.", "tile"),
     (one_of("", "dota-v1.0", "dota-v1.5", "dota-v2.0", "hrsc2016"), "data.", "protocol"),

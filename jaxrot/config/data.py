@@ -13,7 +13,12 @@ def data_defaults() -> ConfigDict:
     c.eval_split = "val"
     c.classes = ()  # empty: from the data
     c.protocol = ""  # empty: from the data
-    c.min_label_score = placeholder(float)  # GeoJSON features that have a score are labels from this score up
+    c.min_label_score = placeholder(float)  # objects that have a score are labels from this score up
+    c.class_property = ""  # a layer's column of classes, "layer" for its name, or "none"; empty: the usual column
+    c.coco_boxes = ""  # what COCO's five numbers are, such as "centre-degrees-anticlockwise"; empty: as the file shows
+    c.rename_classes = ()  # "OLD=NEW": classes with one new name are merged
+    c.drop_classes = ()  # their objects are background
+    c.ignore_classes = ()  # their objects are regions to ignore, as `DontCare` is unless `classes` has it
     c.heading = False  # the edge from a label's first corner to its second is the object's front: learn it
     c.heading_classes = ()  # those that have a front; empty: those whose labels face all ways
 

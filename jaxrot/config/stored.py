@@ -36,8 +36,13 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "train.plain_rate_factor": 1.0,
     },
     2: {
+        "data.class_property": "",
+        "data.coco_boxes": "",
+        "data.drop_classes": (),
         "data.heading": False,
         "data.heading_classes": (),
+        "data.ignore_classes": (),
+        "data.rename_classes": (),
         "predict.image_sizes": (),
         "predict.turn_windows": False,
         "predict.window": 0,

@@ -12,6 +12,7 @@ from data_pipeline import limits
 from data_pipeline.errors import InputError
 from data_pipeline.images import IMAGE_SUFFIXES
 from data_pipeline.labels.objects import SCORE_FIELDS, ClassFinder, caseless, class_key
+from data_pipeline.scene import Scene
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, concatenate, rect_corners
 from jaxrot.outputs.encoding import from_file_name
@@ -23,7 +24,14 @@ _NUMBER = re.compile(r"(?<![\w.])-?\d*\.?\d+")
 _END_OF_NAME = re.compile(r"[\s,;|]|$")
 _LONGEST_NAME = 4096
 _COLUMN_NAMES = re.compile(rf"\w+\W+({'|'.join(SCORE_FIELDS)})\b", re.IGNORECASE)  # though an image be called `image`
-_TILE_NAME = re.compile(r".+__[\d.]+__\d+___\d+")
+_TILE_NAME = re.compile(r"(.+)__[\d.]+__\d+___\d+")
+_EXTRA_NUMBERS = re.compile(r"(.+?)\s+-?\d*\.\d+(?:\s+-?[\d.]+)*")
+
+
+def result_classes(folder: Path) -> tuple[str, ...]:
+    """The classes that have a file, as the files spell them."""
+    names = (_FILE_NAME.fullmatch(from_file_name(path.name)) for path in folder.glob("*"))
+    return tuple(unquote(parts[2]) for parts in names if parts)
 
 
 def find_result_files(folder: Path, known_classes: Sequence[str]) -> tuple[int, dict[str, Path]]:
@@ -46,9 +54,9 @@ def find_result_files(folder: Path, known_classes: Sequence[str]) -> tuple[int, 
     return tasks.popitem()
 
 
-def read_results(files: Mapping[int, Path], task: int, scenes: Sequence[str]) -> list[Predictions]:
-    """Each scene's detections, from the result file of each class label."""
-    finder = _SceneFinder(list(map(from_file_name, scenes)))
+def read_results(files: Mapping[int, Path], task: int, scenes: Sequence[Scene]) -> tuple[list[Predictions], list[str]]:
+    """Each scene's detections, from the result file of each class label; and the other images that have some."""
+    finder = _SceneFinder(scenes)
     parts, owners = [], [np.zeros(0, int)]
     for label, path in files.items():
         numbers, images, values = _read_rows(path, task, finder)
@@ -56,8 +64,14 @@ def read_results(files: Mapping[int, Path], task: int, scenes: Sequence[str]) ->
         quads = values[:, 1:].reshape(-1, 4, 2) if task == 1 else rect_corners(values[:, 1:])
         parts.append(Predictions(quads, values[:, 0], np.full(len(values), label, np.int32)))
     pooled, owner = concatenate(parts), np.concatenate(owners)
-    ends = np.cumsum(np.bincount(owner, minlength=len(scenes)))
-    return [pooled[rows] for rows in np.split(np.argsort(owner, kind="stable"), ends[:-1])]
+    if finder.others and (owner == len(scenes)).all():
+        image, where = next(iter(finder.others.items()))
+        raise InputError(
+            f"{where}: there are no labels for the image {image[:100]!r}, nor for any other that has detections. "
+            f"The scenes have names such as {scenes[0].name!r}. Check --labels and --split."
+        )
+    ends = np.cumsum(np.bincount(owner, minlength=len(scenes) + 1))
+    return [pooled[rows] for rows in np.split(np.argsort(owner, kind="stable"), ends[:-1])[:-1]], list(finder.others)
 
 
 def _read_rows(path: Path, task: int, finder: "_SceneFinder") -> tuple[list[int], list[str], np.ndarray]:
@@ -116,24 +130,39 @@ def _is_heading(line: str, count: int, finder: "_SceneFinder") -> bool:
 class _SceneFinder:
     """Tells which scene a result file means: by its name, as such or percent-encoded, in any case, with a suffix."""
 
-    def __init__(self, scenes: Sequence[str]):
-        self._exact = {name: index for index, name in enumerate(scenes)}
+    def __init__(self, scenes: Sequence[Scene]):
+        self.others: dict[str, str] = {}  # the images that are no scene, each with the first line that names it
+        names = [from_file_name(scene.name) for scene in scenes]
+        self._exact = {name: index for index, name in enumerate(names)}
+        self._by_stem = {caseless(from_file_name(scene.image.stem)): scene.name for scene in scenes}
         self._folded: dict[str, list[int]] = {}
-        for index, name in enumerate(scenes):
+        for index, name in enumerate(names):
             self._folded.setdefault(caseless(name), []).append(index)
+        self._count = len(scenes)
 
     def find(self, images: Sequence[str], path: Path, numbers: Sequence[int]) -> np.ndarray:
-        """The scene indices [D] of the names on those lines of that file."""
-        known = {image: self.index(image) for image in dict.fromkeys(images)}
-        for image in (image for image, index in known.items() if index is None):
-            remedy = "Add its labels, an empty file if it has no objects, or remove its detections."
-            if _TILE_NAME.fullmatch(image):
-                remedy = "This is a tile's name: merge the detections into whole scenes first."
-            elif _NUMBER.fullmatch(image.split()[-1]) and " " in image:
-                remedy = "The line seems to have too many numbers: remove the extra ones."
-            where = f"{path}:{numbers[images.index(image)]}"
-            raise InputError(f"{where}: there are no labels for the image {image[:100]!r}. {remedy}")
+        """The scene indices [D] of the names on those lines of that file. Other images get the number of scenes."""
+        known = {}
+        for image, number in zip(images, numbers, strict=True):
+            if image not in known:
+                index = self.index(image)
+                known[image] = self._count if index is None else index
+                if index is None:
+                    self._leave_out(image, f"{path}:{number}")
         return np.array([known[image] for image in images], int)
+
+    def _leave_out(self, image: str, where: str) -> None:
+        """Refuses an image that is a scene under a wrong name."""
+        if (tile := _TILE_NAME.fullmatch(image)) and self.index(tile[1]) is not None:
+            remedy = "This is a tile's name: merge the detections into whole scenes first."
+        elif (extra := _EXTRA_NUMBERS.fullmatch(image)) and self.index(extra[1]) is not None:
+            remedy = "The line seems to have too many numbers: remove the extra ones."
+        elif name := self._by_stem.get(caseless(unquote(image))):
+            remedy = f"Several have that name. Choose a --split, or name them as in {name!r}."
+        else:
+            self.others.setdefault(image, where)
+            return
+        raise InputError(f"{where}: there are no labels for the image {image[:100]!r}. {remedy}")
 
     def index(self, image: str) -> int | None:
         """The scene that one name means, if any."""

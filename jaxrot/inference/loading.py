@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.min_scores import read_min_scores
 from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.config.labels import LABEL_KEYS
 from jaxrot.config.loading import apply_overrides
 from jaxrot.config.parts import adjustable_keys
 from jaxrot.installation import naming_missing_packages
@@ -32,7 +33,7 @@ ADJUSTABLE = (
     "data.bands",
     "data.stretch",
     "data.protocol",
-    "data.min_label_score",
+    *LABEL_KEYS,
 )
 
 

@@ -24,6 +24,7 @@ class Inspection:
     def __init__(self, dataset: Dataset, problems: Problems, config: ConfigDict | None):
         self.dataset = dataset
         self.problems = problems.by_kind()
+        self.notes = problems.notes()
         self.config = config
 
     @cached_property
@@ -46,7 +47,8 @@ class Inspection:
             "protocol": self.config.data.protocol if self.config else dataset.protocol,
             "splits": {name: _count(scenes, dataset.classes) for name, scenes in dataset.splits.items()},
             "training": self._training(self.config) if self.config else None,
-            "problems": [asdict(problem) | {"file": str(problem.file)} for problem in problems],
+            "notes": self.notes,
+            "problems": [vars(problem) | {"file": str(problem.file)} for problem in problems],
         }
 
     def _training(self, config: ConfigDict) -> dict[str, Any]:

@@ -152,7 +152,8 @@ def open_experiment(
             if config.train.init_from and trained is not None:
                 config = inherit_heading(config, trained, chosen)
             splits = list(dict.fromkeys((*config.data.train_splits, config.data.eval_split)))
-            dataset = open_dataset(data, splits, config.data.classes, label_options(config), seen)
+            options = label_options(config, trained if source is workdir else None)
+            dataset = open_dataset(data, splits, config.data.classes, options, seen)
             if hosts.is_first():
                 stack.enter_context(workdir.lock())
             config = prepare_backbone(config, trained)

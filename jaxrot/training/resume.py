@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import Checkpoint, latest_checkpoint
 from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.config.labels import LABEL_KEYS
 from jaxrot.config.parts import adjustable_keys
 from jaxrot.config.stored import differences
 
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 _FREE_KEYS = (
     *("train.steps", "train.epochs", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("train.validate_every", "train.max_non_finite", "train.accumulate", "model.backbone.remat", "predict."),
-    "data.min_label_score",  # A cut that changes the labels shows in them.
+    *LABEL_KEYS,  # A change in how the labels are read shows in them.
 )
 
 

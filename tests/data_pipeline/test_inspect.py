@@ -93,7 +93,7 @@ def test_what_a_config_leaves_out(tmp_path):
 def test_a_dataset_without_objects_still_gets_its_report(tmp_path):
     w.scene(tmp_path / "data", "train", "a", "")
     status, summary, _ = inspect(tmp_path, *TILING)
-    assert status == 2 and {p["kind"] for p in summary["problems"]} == {"missing split", "unsuitable config"}
+    assert status == 2 and {p["kind"] for p in summary["problems"]} == {"empty split", "unsuitable config"}
 
 
 def test_it_writes_neither_into_the_dataset_nor_over_a_runs_report(tmp_path):

@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 def read_object(folder, body, min_score=None):
     path = w.put(folder / "a.xml", f"<annotation>\n<object><name>car</name>{body}</object></annotation>")
     problems = Problems()
-    objects = read_labels(Scene("a", path, 0, 0, None, path), problems, {}, min_score=min_score)
+    objects = read_labels(Scene("a", path, 0, 0, None, path), problems, {}, LabelOptions(min_score=min_score))
     problems.raise_errors()
     return objects.quads
 
@@ -135,18 +135,10 @@ def test_vocs_lists_for_detection_win_over_those_for_segmentation(tmp_path):
     assert [scene.name for scene in open_dataset(tmp_path).splits["train"]] == ["a", "b"]
 
 
-COCO = json.dumps({"images": [], "annotations": [{"category_id": 1, "bbox": [1, 2, 3, 4]}]})
-
-
 @pytest.mark.parametrize(
     ("path", "content", "expected"),
     [
-        ("train/_annotations.coco.json", COCO, r"train/_annotations\.coco\.json is COCO JSON.*Export"),
-        ("annotations/instances_train.json", COCO, r"instances_train\.json is COCO JSON"),
-        ("annotations.xml", '<annotations><image name="a.png"/></annotations>', r"annotations\.xml is CVAT's own XML"),
-        ("project.json", '[{"type": "rectanglelabels", "original_width": 9}]', r"project\.json is Label Studio"),
-        ("train/a.json", '{"shapes": [{"shape_type": "rotation"}]}', r"a\.json: this is LabelMe JSON"),
-        ("train/ships.shp", "\0", r"ships\.shp is a shapefile.*as GeoJSON"),
+        ("train/ships.kml", "<kml/>", r"ships\.kml is KML.*as a GeoPackage"),
         ("train/boxes.csv", "a.png,1,2,3,4", r"no labels for the split `train`.*could not be read.*boxes\.csv"),
     ],
 )
@@ -165,8 +157,8 @@ def test_another_split_needs_labels_if_it_is_trained_on_or_has_unread_ones(tmp_p
     assert open_dataset(tmp_path).splits["val"][0].objects is None
     with pytest.raises(InputError, match="no labels for the split `val`"):
         open_dataset(tmp_path, options=label_options(load_config("redet:submit")[0]))
-    w.put(tmp_path / "val/coco.json", COCO)
-    with pytest.raises(InputError, match=r"coco\.json is COCO JSON"):
+    w.put(tmp_path / "val/ships.kml", "<kml/>")
+    with pytest.raises(InputError, match=r"ships\.kml is KML"):
         open_dataset(tmp_path)
 
 
@@ -211,7 +203,7 @@ def test_scores_in_xml_need_a_cut_too_but_certainty_and_words_do_not(folder):
 def test_a_remark_is_not_taken_for_the_class(tmp_path, names):
     geotiff(tmp_path / "train/a.tif")
     w.put(tmp_path / "train/a.geojson", w.collection([w.feature(QUAD, name=name) for name in names]))
-    with pytest.raises(InputError, match=r"`name` would be taken for the class.*called `class`"):
+    with pytest.raises(InputError, match=r"`name` would be taken for the class.*data\.class_property"):
         open_dataset(tmp_path)
     w.put(tmp_path / "train/a.geojson", w.collection([w.feature(QUAD, name="shed") for _ in names]))
     assert open_dataset(tmp_path).classes == ("shed",)

@@ -154,7 +154,7 @@ def test_limits_on_classes(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("nc: 2", ": `names` must list"),
+        ("nc: two", ": `names` must list"),
         ("names: [a]\ntrain: a: b", ":2: this is not valid YAML"),
         ("names: [a]\ntrain: elsewhere", ": `train` names elsewhere, which is not found"),
         ("names: [a]\ntrain: [[a]]", ": `path` must be"),

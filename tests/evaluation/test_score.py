@@ -84,7 +84,7 @@ def test_files_as_people_save_them_score_the_same(folders, text):
         (RESULTS.replace(" ", ","), r"ship\.txt:1: .*spaces"),
         (RESULTS.replace(" ", "|"), r"ship\.txt:1: "),
         (RESULTS.replace("\n", " 1\n"), r"ship\.txt:1: .*too many numbers"),
-        (RESULTS.replace("P1 0.7", "P2 0.7"), r"ship\.txt:3: .*no labels for the image 'P2'"),
+        (RESULTS.replace("P1", "P2"), r"ship\.txt:1: .*no labels for the image 'P2'"),
         (RESULTS.replace("P1", "P1__1024__0___824"), "tile's name"),
         (RESULTS.encode("utf-16"), "UTF-8"),
     ],
