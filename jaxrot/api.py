@@ -7,8 +7,11 @@ packages load only once the quick checks have passed.
 from __future__ import annotations
 
 import copy
+import itertools
+import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -32,6 +35,10 @@ if TYPE_CHECKING:
     from jaxrot.training.callbacks import Callback
     from jaxrot.training.experiment import Run
 
+logger = logging.getLogger(__name__)
+
+DEFAULT_CONFIG = "auto"
+
 Place = str | os.PathLike[str]
 
 
@@ -51,25 +58,35 @@ def train(
     overrides: Sequence[str] = (),
     callbacks: Sequence[Callback] = (),
     *,
+    minutes: float | None = None,
     trust_code: bool = False,
+    started: float | None = None,
 ) -> Run:
     """Tiles the data, trains or resumes, then evaluates.
 
     Args:
         config: `FILE.py[:VARIANT]`, a shipped config's `NAME[:VARIANT]`, or a config, which is not changed. With none,
-            the run in `workdir` resumes by the config that it saved.
+            the run in `workdir` resumes by the config that it saved, and a new one is `auto`.
         data: the dataset; by default data/DATASET, or without a config the run's own.
         workdir: where the run is kept; by default runs/NAME[-VARIANT].
         overrides: "KEY=VALUE" texts, such as "train.steps=500".
         callbacks: each is called as `callback(step, metrics)` for every logged step and every validation.
+        minutes: how long this call may take, all included. It is `train.minutes`, set before the `overrides`.
         trust_code: run the Python code that the work directory keeps or names.
+        started: the `time.monotonic()` from which the minutes count, if that is before this call.
     """
+    started = time.monotonic() if started is None else started
     _check_list(overrides, "overrides", str, '["train.steps=500"]')
     _check_list(callbacks, "callbacks", Callable, "[log], for a function log(step, metrics)")
+    overrides = overrides if minutes is None else [f"train.minutes={minutes}", *overrides]
     chosen = {override.partition("=")[0] for override in overrides}
+    if config is None and data and not workdir:
+        workdir = _default_workdir(Path(data).expanduser())
+    if by_default := config is None and bool(data and workdir and _is_new(Workdir(workdir))):
+        config = DEFAULT_CONFIG
     if config is None:
         if not (workdir and Workdir(workdir).config.exists()):
-            raise InputError("Name a config with --config, or a run to resume with --workdir.")
+            raise InputError("Name a config with --config, or only a dataset with --data, or a run with --workdir.")
         folder = Workdir(workdir)
         settings = folder.open_config(trust_code, training=True)
         apply_overrides(settings, overrides)
@@ -85,21 +102,34 @@ def train(
             from jaxrot.training.inputs import check_same_start
 
             check_same_start(folder, settings)
-    return train_and_evaluate(settings, _data_folder(data, settings), folder, chosen, callbacks)
+    data = _data_folder(data, settings)
+    return train_and_evaluate(settings, data, folder, chosen, callbacks, started=started, by_default=by_default)
 
 
 def train_and_evaluate(
-    config: ConfigDict, data: Path, workdir: Workdir, chosen: Collection[str], callbacks: Sequence[Callback] = ()
+    config: ConfigDict,
+    data: Path,
+    workdir: Workdir,
+    chosen: Collection[str],
+    callbacks: Sequence[Callback] = (),
+    *,
+    started: float | None = None,
+    by_default: bool = False,
 ) -> Run:
-    """`train`, for a config that is loaded. `chosen` are the keys that the user set: fine-tuning inherits others."""
+    """`train`, for a config that is loaded, `by_default` if none was named.
+
+    `chosen` are the keys that the user set: fine-tuning inherits others.
+    """
+    started = time.monotonic() if started is None else started
+
     from jaxrot.training.preflight import check_inputs
 
     check_inputs(config, data, workdir)
 
     from jaxrot.training.experiment import open_experiment
 
-    with open_experiment(config, data, workdir, chosen) as experiment:
-        return experiment.run(callbacks)
+    with open_experiment(config, data, workdir, chosen, by_default) as experiment:
+        return experiment.run(callbacks, started)
 
 
 @_attended()
@@ -151,6 +181,25 @@ def evaluate(
     if validates and metrics and not metrics["trained_on_scenes"]:
         keep_min_scores(detector, metrics, folder, weights)
     return metrics
+
+
+def _default_workdir(data: Path) -> Path:
+    """runs/auto, unless another dataset's run is there. Then it is named after `data`, and numbered if need be."""
+    usual, data = Path("runs", DEFAULT_CONFIG), data.resolve()
+    own = usual.with_name(f"{usual.name}-{data.name}")
+    paths = itertools.chain([usual, own], (own.with_name(f"{own.name}-{number}") for number in itertools.count(2)))
+    candidates = [Workdir(path) for path in itertools.islice(paths, 2 + len(list(usual.parent.glob("*"))))]
+    begun = [each for each in candidates if each.data() == data]
+    # A run whose dataset has gone may be this one's, moved. The hashes of its scenes will tell.
+    free = [each for each in candidates if each.data() is None or not each.steps()]
+    if (path := [*begun, *free][0].path) != usual:
+        logger.warning("This dataset's run is kept in %s, as %s was taken by another's.", path, usual)
+    return path
+
+
+def _is_new(workdir: Workdir) -> bool:
+    """Whether no config has been named for it. Until the default one has a checkpoint, it is fitted anew each time."""
+    return not workdir.config.exists() or (workdir.read_run().get("default_config", False) and not workdir.steps())
 
 
 def _data_folder(data: Place | None, config: ConfigDict) -> Path:

@@ -17,6 +17,8 @@ from jaxrot.config.settings import as_tuples, flatten
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", tuple: "a tuple, such as '(0.5, 1.0)'"}
+# A run's length is its steps, or else its minutes, or else its epochs. So that an override counts, it clears one.
+_REPLACES = {"train.minutes": "steps", "train.epochs": "minutes"}
 
 
 def load_config(spec: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:
@@ -68,6 +70,8 @@ def apply_overrides(config: ConfigDict, overrides: Sequence[str]) -> None:
         key, _, text = override.partition("=")
         section, field = locate_key(config, flatten(config), key, f"--config.{key}")
         section[field] = _parse(text, section.get_type(field), f"--config.{override}")
+        if key in _REPLACES and section[field] is not None:
+            section[_REPLACES[key]] = None
     check_config(config)
 
 

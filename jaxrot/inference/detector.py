@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from data_pipeline.read_ahead import read_ahead
+from data_pipeline.tiling import Window
 from jaxrot.config.parts import head_config
 from jaxrot.config.tiles import radiometry
 from jaxrot.inference.image_predictions import ImagePredictions
@@ -111,13 +112,13 @@ class Detector:
         pixels, extents = [pixels for pixels, _ in tiles], [extent for _, extent in tiles]
         return self._network.predict(pixels, extents, self._first_room(pixels[0].shape[:2])) if tiles else []
 
-    def inputs(self, width: int, height: int) -> list[Shape]:
-        """The shape of each network input, if none is blank, for an image of this size at the model's resolution."""
-        shapes = []
+    def inputs(self, width: int, height: int) -> list[tuple[Shape, Window]]:
+        """Each network input's shape and window, blank or not, for an image of this size at the model's resolution."""
+        inputs = []
         for window, spec, views in Reader(self.config, self.shapes).plan(width, height):
             shape = input_shape(window, spec)
-            shapes += [shape[::-1] if view.transpose else shape for view in views]
-        return shapes
+            inputs += [(shape[::-1] if view.transpose else shape, window) for view in views]
+        return inputs
 
     def prepare(self, shapes: Iterable[Shape]) -> None:
         """Compiles the programs for inputs of these shapes now."""

@@ -31,6 +31,7 @@ from jaxrot.models.build import build_model, init_variables, trainable_mask
 from jaxrot.outputs import Origin, Outputs
 from jaxrot.training import finetune
 from jaxrot.training.augmentation import Augmentation
+from jaxrot.training.budget import Budget
 from jaxrot.training.callbacks import Callback, reporting
 from jaxrot.training.heading_classes import resolve_heading_classes
 from jaxrot.training.inheritance import inherit, inherit_heading, inherit_values
@@ -38,7 +39,7 @@ from jaxrot.training.inputs import check_same_inputs, record_inputs, training_sc
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
-from jaxrot.training.resume import check_same_run
+from jaxrot.training.resume import check_same_run, keep_timed_steps
 from jaxrot.training.step import TrainStep
 from jaxrot.training.trainer import train_model
 from jaxrot.training.validation import Validator, scores
@@ -79,12 +80,13 @@ class Experiment:
     config: ConfigDict
     dataset: Dataset
     workdir: Workdir
+    by_default: bool = False  # no config was named
 
-    def run(self, callbacks: Sequence[Callback] = ()) -> Run:
-        """Trains or resumes, then evaluates."""
+    def run(self, callbacks: Sequence[Callback], started: float) -> Run:
+        """Trains or resumes, then evaluates. `train.minutes` count from `started`, a `time.monotonic`."""
         workdir, validator = self.workdir, Validator(self.config, self.dataset, self.workdir)
         with reporting(workdir, callbacks) as report:
-            self._train(report, validator)
+            self._train(report, validator, Budget.from_config(self.config.train, started, validator.rehearse))
             # From the disk, not from memory: the figure is the one that `evaluate` will give.
             variables, step = restore_variables(workdir)
             detector = validator.detector(variables, step)
@@ -93,7 +95,7 @@ class Experiment:
             report(step, scores(metrics))
         return Run(workdir.path, metrics, detector)
 
-    def _train(self, report: Callback, validator: Validator) -> None:
+    def _train(self, report: Callback, validator: Validator, budget: Budget | None) -> None:
         """Tiles the training scenes, or finds them tiled, then trains or resumes."""
         config, data = self.config, self.config.data
         train_step = build_train_step(config)
@@ -107,6 +109,8 @@ class Experiment:
             seen = {fingerprint(scene) for scene in scenes}
             if hosts.is_first():
                 record_inputs(self.workdir, config, self.dataset)
+                if not self.workdir.steps():
+                    self.workdir.update_run(default_config=self.by_default)
         if config.train.init_from and not self.workdir.steps():
             seen |= Workdir(config.train.init_from).trained_on()
 
@@ -132,12 +136,13 @@ class Experiment:
             report=report,
             validation=validator.plan,
             describe_tile=store.describe,
+            budget=budget,
         )
 
 
 @contextmanager
 def open_experiment(
-    config: ConfigDict, data: Path, workdir: Workdir, chosen: Collection[str] = ()
+    config: ConfigDict, data: Path, workdir: Workdir, chosen: Collection[str] = (), by_default: bool = False
 ) -> Iterator[Experiment]:
     """Checks the data and the work directory, and holds its lock. Fine-tuning does not inherit the `chosen` keys."""
     enable_compilation_cache()
@@ -165,7 +170,8 @@ def open_experiment(
         if trained is not None and source is not workdir:
             inherit_values(config, asked, trained, training_scenes(config, dataset))
         check_same_run(workdir, config)
-        yield Experiment(config, dataset, workdir)
+        config = keep_timed_steps(workdir, config, "train.minutes" in chosen)
+        yield Experiment(config, dataset, workdir, by_default)
 
 
 def _source(config: ConfigDict, workdir: Workdir) -> Workdir | None:

@@ -1,6 +1,5 @@
 """The training loop. It takes any iterator of batches, and reports to a callback."""
 
-import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator
@@ -9,19 +8,19 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from data_pipeline.batch import Batch
 from jaxrot.checkpoints.saved_steps import CheckpointWriter
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.devices import hosts
-from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
+from jaxrot.devices.mesh import replicate, to_host
 from jaxrot.training.callbacks import Callback, Metrics, Progress
+from jaxrot.training.compiled_step import CompiledStep
 from jaxrot.training.feed import Feed
 from jaxrot.training.interruption import Interrupted, deferring_signals
 from jaxrot.training.meter import Meter
 from jaxrot.training.schedule import Schedule
-from jaxrot.training.step import Clock, Outcome, State, TrainStep
+from jaxrot.training.step import Clock, Outcome, State
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class Validation:
 class Loop:
     """Takes the steps of a schedule, and logs, saves and validates on the way. Every process runs it."""
 
-    train_step: TrainStep
+    step: CompiledStep
     schedule: Schedule
     workdir: Workdir
     report: Callback
@@ -59,36 +58,25 @@ class Loop:
 
         When this returns, the last checkpoint is on the disk. After SIGTERM or SIGINT it saves and raises Interrupted.
         """
-        mesh = data_mesh()
-        with closing(Feed(batches, mesh)) as feed:
-            self._run(replicate(state, mesh), start, feed, mesh)
+        with closing(Feed(batches, self.step.mesh)) as feed:
+            self._run(replicate(state, self.step.mesh), start, feed)
 
-    def _run(self, state: State, start: int, feed: Feed, mesh: Mesh) -> None:
+    def _run(self, state: State, start: int, feed: Feed) -> None:
         first = next(feed)
-        size = len(first.tiles)
-
-        @functools.cache
-        def signals(received: int) -> jax.Array:
-            return shard_batch(np.full(size // jax.process_count(), received, np.int32), mesh)
-
-        def arguments(step: int, batch: Batch, received: int) -> tuple:
-            clock = Clock.at(self.seed, step, step / self.schedule.steps, self.schedule.learning_rate(step))
-            return batch, clock, signals(received)
-
-        logger.info("Compiling the training step.")
-        compiled = self.train_step.jit(mesh).lower(state, *arguments(start, first, 0)).compile()
+        self.step.compile(state, first)
         validated = any(line["step"] == start for line in self.workdir.read_validation())
         hosts.barrier()
 
         with ExitStack() as stack:
             received = stack.enter_context(deferring_signals())
-            monitor = _Monitor(self, start, size, feed, stack)
+            monitor = _Monitor(self, start, len(first.tiles), feed, stack)
             if self._validates(start) and not validated:  # The run was killed while it validated.
                 monitor.validate(start, state)
 
             done, running = start, None
             for batch in itertools.chain([first], feed):
-                state, outcome = compiled(state, *arguments(done, batch, max(received)))
+                clock = Clock.at(self.seed, done, done / self.schedule.steps, self.schedule.learning_rate(done))
+                state, outcome = self.step(state, batch, clock, max(received))
                 done += 1
                 # Outcomes are read one step late, so that the devices never wait for Python.
                 if running is not None:

@@ -1,11 +1,12 @@
 """Whether a command may go on with the run that a work directory holds, and from where."""
 
+import copy
 import logging
 
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.checkpoints.saved_steps import Checkpoint, latest_checkpoint
+from jaxrot.checkpoints.saved_steps import Checkpoint
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.labels import LABEL_KEYS
 from jaxrot.config.parts import adjustable_keys
@@ -13,10 +14,11 @@ from jaxrot.config.stored import differences
 
 logger = logging.getLogger(__name__)
 
-# Keys, or their beginnings, that may change within a run. The run's length is checked by `resume_point`.
+# Keys, or their beginnings, that may change within a run. The run's length is checked by `check_length`.
 _FREE_KEYS = (
     *("train.steps", "train.epochs", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
-    *("train.validate_every", "train.max_non_finite", "train.accumulate", "model.backbone.remat", "predict."),
+    *("train.minutes", "train.validate_every", "train.max_non_finite", "train.accumulate"),
+    *("model.backbone.remat", "predict."),
     *LABEL_KEYS,  # A change in how the labels are read shows in them.
 )
 
@@ -52,11 +54,30 @@ def start_anew(workdir: Workdir) -> str:
     )
 
 
-def resume_point(workdir: Workdir, steps: int) -> Checkpoint | None:
-    """The checkpoint that a run of `steps` steps goes on from, or None for a new run."""
-    checkpoint = latest_checkpoint(workdir)
-    if checkpoint is None:
-        return None
+def keep_timed_steps(workdir: Workdir, config: ConfigDict, chosen: bool) -> ConfigDict:
+    """`config` with the steps that `train.minutes` gave its run before, unless more minutes have been `chosen`.
+
+    Until there is a checkpoint, any other change has them timed anew too.
+    """
+    if config.train.steps or not config.train.minutes or not workdir.config.exists():
+        return config
+    saved = workdir.read_config()
+    steps, minutes = saved.train.steps, saved.train.minutes
+    if not (steps and minutes) or steps != workdir.read_run().get("timed_steps"):
+        return config
+    kept = copy.deepcopy(config)
+    kept.train.steps = steps
+    if not workdir.steps():
+        return config if differences(saved, kept) else kept
+    if chosen and config.train.minutes > minutes:
+        return config
+    logger.info("The run's %d steps were timed for %g minutes. Only more --minutes change them.", steps, minutes)
+    kept.train.minutes = minutes
+    return kept
+
+
+def check_length(workdir: Workdir, checkpoint: Checkpoint, steps: int) -> None:
+    """Refuses to go on from `checkpoint` as a run of fewer `steps` than it was planned with."""
     planned = checkpoint.planned_steps
     if steps < planned:
         raise InputError(
@@ -68,5 +89,4 @@ def resume_point(workdir: Workdir, steps: int) -> Checkpoint | None:
     if checkpoint.step < steps:
         logger.info("Resuming from step %d of %d.", checkpoint.step, steps)
     else:
-        logger.info("The run has finished its %d steps. Raise --config.train.steps to extend it.", steps)
-    return checkpoint
+        logger.info("The run has finished its %d steps. Raise --minutes or --config.train.steps to extend it.", steps)

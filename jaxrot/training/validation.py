@@ -1,10 +1,12 @@
 """Scoring a run's weights: on all of the evaluated split, and a few times on a sample of it that costs little."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -15,8 +17,10 @@ from jaxrot.evaluation.protocols import find_protocol
 from jaxrot.inference.detector import Detector
 from jaxrot.outputs import Outputs
 from jaxrot.reports.evaluate_split import evaluate_split, is_labelled, keep_min_scores
+from jaxrot.training.budget import ScoringTime
 from jaxrot.training.callbacks import Metrics
 from jaxrot.training.loop import Validation
+from jaxrot.training.rehearsal import rehearse
 from jaxrot.training.tile_sample import TileSample
 
 logger = logging.getLogger(__name__)
@@ -24,6 +28,7 @@ logger = logging.getLogger(__name__)
 SAMPLINGS = 3  # in a run, between its start and the evaluation at its end
 SAMPLE_SHARE = 0.025  # of the pixels that a run trains on are predicted in all its samplings together
 _SAMPLE_PIXELS = 2**27  # at most, as the sample stays in memory
+_REPORTING = 0.15  # matching and writing take this share of the time that predicting does
 
 
 def scores(metrics: dict[str, Any] | None, prefix: str = "") -> Metrics:
@@ -64,6 +69,21 @@ class Validator:
             return Validation()
         sample_steps, self._sample_size = plan_sample(self._config, steps)
         return Validation(self._on_split, self._config.train.validate_every, self._on_sample, frozenset(sample_steps))
+
+    def rehearse(self, variables: dict, allowance: float) -> ScoringTime:
+        """Compiles what scoring needs, and times it for about `allowance` seconds."""
+        config, scenes = self._config, self._dataset.splits[self._split]
+        whole, per_pixel = rehearse(self.detector(variables, 0), scenes, allowance)
+
+        def seconds(start: int, steps: int) -> float:
+            evaluations, pixels = 1, 0.0
+            if (every := config.train.validate_every) and is_labelled(scenes):
+                evaluations += (steps - 1) // every - start // every
+                sample_steps, tiles = plan_sample(config, steps)
+                pixels = sum(step > start for step in sample_steps) * tiles * math.prod(config.data.tile)
+            return (evaluations * whole + pixels * per_pixel / jax.process_count()) * (1 + _REPORTING)
+
+        return seconds
 
     def detector(self, variables: dict, step: int) -> Detector:
         if self._detector is None:

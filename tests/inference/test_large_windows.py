@@ -63,7 +63,7 @@ def test_objects_are_found_once_and_come_back_after_a_quarter_turn(size, keys):
     found, turned = detector.predict(scene), detector.predict(np.rot90(scene))
     assert_found(found, [*BOXES, LONG], least_iou=0.8)
     assert len(turned) == len(found)
-    assert set(detector.inputs(*size) + detector.inputs(*size[::-1])) == set(detector._network.calls)
+    assert set(dict(detector.inputs(*size) + detector.inputs(*size[::-1]))) == set(detector._network.calls)
     back = np.stack([size[0] - turned.quads[..., 1], turned.quads[..., 0]], -1)
     distances = shapely.hausdorff_distance(shapely.polygons(found.quads)[:, None], shapely.polygons(back))
     assert distances.min(1).max() < 1e-6

@@ -24,11 +24,12 @@ from jaxrot.devices.mesh import check_batch_size
 from jaxrot.models.layers import BatchNorm
 from jaxrot.ops.structures import Mean
 from jaxrot.training import feed
+from jaxrot.training.budget import Budget
 from jaxrot.training.callbacks import reporting
 from jaxrot.training.loop import Validation
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import check_inputs
-from jaxrot.training.resume import check_same_run
+from jaxrot.training.resume import check_same_run, keep_timed_steps
 from jaxrot.training.step import TrainStep
 from jaxrot.training.trainer import train_model
 
@@ -91,7 +92,7 @@ def batch_at(step, size, corner=None):
     return Batch(images, np.full((size, 2), SIDE, np.int32), quads, labels, labels == 0, tiles)
 
 
-def train_and_evaluate(config, data, workdir, chosen=(), callbacks=()):
+def train_and_evaluate(config, data, workdir, chosen=(), callbacks=(), *, started=None, by_default=False):
     """Replaces the function of that name. $MISHAPS holds words such as "SIGKILL@7": that happens before step 7."""
     size = config.train.batch_size
     mishaps = [word.split("@") for word in os.environ.get("MISHAPS", "").split()]
@@ -116,8 +117,9 @@ def train_and_evaluate(config, data, workdir, chosen=(), callbacks=()):
     @mock.patch.object(feed, "read_ahead", (lambda batches: batches) if mishaps else feed.read_ahead)
     def run(report):
         check_same_run(workdir, config)
+        kept = keep_timed_steps(workdir, config, "train.minutes" in chosen)
         train_model(
-            config,
+            kept,
             workdir,
             TrainStep(StandIn(), augment, Optimizer.from_config(config.train), trainable, config.train.accumulate),
             initial_variables=initial_variables,
@@ -127,12 +129,17 @@ def train_and_evaluate(config, data, workdir, chosen=(), callbacks=()):
             report=report,
             validation=lambda steps: Validation(validate, config.train.validate_every, estimate, sampled),
             describe_tile=lambda tile: f"tile-{tile}",
+            budget=Budget.from_config(kept.train, started, rehearse),
         )
 
     check_inputs(config, data, workdir)
     check_batch_size(size, config.train.accumulate, jax.device_count())
     with workdir.lock() if hosts.is_first() else nullcontext(), reporting(workdir, callbacks) as report:
         run(report)
+
+
+def rehearse(variables, allowance):
+    return lambda start, steps: 0.0
 
 
 def _cause(mishap, workdir):

@@ -11,9 +11,11 @@ import pytest
 from PIL import Image
 
 from data_pipeline.dataset.generated import KINDS, generate_dataset
+from jaxrot import api
 from jaxrot.checkpoints.exports import export_variables
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
+from jaxrot.config.loading import load_config
 from jaxrot.config.part_types import HeadConfig
 from jaxrot.config.stored import differences
 from jaxrot.training import experiment
@@ -163,9 +165,41 @@ def test_a_run_resumes_by_its_saved_config_when_its_recipe_has_changed(train, mo
     assert "seed: was 0, is now 1" in train("--workdir=../run", "--config.seed=1", same=False).message
 
 
-@pytest.mark.parametrize("words", [[], ["--workdir=nowhere"], ["--data=scenes"]])
-def test_without_a_config_there_must_be_a_run(train, words):
+@pytest.mark.parametrize("words", [[], ["--workdir=nowhere"]])
+def test_without_a_config_there_must_be_data_or_a_run(train, words):
     assert "Name a config with --config" in train(*words, same=False).message
+
+
+@pytest.fixture
+def unnamed(train, monkeypatch):
+    """`train` with no --config, where `auto` stands for the tiny recipe."""
+    monkeypatch.setattr(api, "load_config", lambda name, given: load_config(name.replace("auto", "recipe.py"), given))
+    return lambda *words: train(*words, same=False)
+
+
+def test_each_dataset_gets_a_default_run_of_its_own_and_finds_it_again(unnamed):
+    others = {"harbours": "auto-harbours", "more/harbours": "auto-harbours-2"}
+    assert unnamed("--data=scenes", "--config.seed=1").config and Workdir("runs/auto").steps()
+    for seed, (data, name) in enumerate(others.items(), 2):
+        shutil.copytree("scenes", data)
+        assert f"kept in runs/{name}," in unnamed(f"--data={data}", f"--config.seed={seed}").message
+    assert [unnamed(f"--data={data}").config.seed for data in ("scenes", *others)] == [1, 2, 3]
+    assert unnamed(f"--data={Path('scenes').rename('moved')}").config.seed == 1
+    shutil.rmtree("runs/auto")
+    assert unnamed("--data=harbours").config.seed == 2
+
+
+def test_data_without_a_config_keeps_a_named_one_and_fits_the_default_anew_until_a_checkpoint(train, unnamed):
+    words = "--data=scenes", "--workdir=run"
+    train("--config.seed=1")
+    for _ in range(2):
+        assert unnamed(*words, "--minutes=3").config.seed == 1
+        shutil.rmtree(RUN.checkpoints)
+    shutil.rmtree(RUN.path)
+    unnamed(*words, "--config.seed=2")
+    assert unnamed(*words).config.seed == 2
+    shutil.rmtree(RUN.checkpoints)
+    assert unnamed(*words).config.seed == 0
 
 
 def test_a_run_without_a_record_is_held_to_its_images_and_then_to_its_labels(train):
