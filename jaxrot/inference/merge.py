@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 
+from data_pipeline.boxes import front_first
 from data_pipeline.components import connected_groups
 from jaxrot.inference.neighbours import greedy_groups, neighbours, one_vote_each, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
@@ -85,7 +86,8 @@ class Merger:
         for members in connected_groups(piece[joined], other[joined]):
             best = members[np.argmax(scores[members])]
             keep[members] = members == best
-            quads[best] = self._join(shapes[members])
+            heading = np.angle(found[members].heading_votes().sum(keepdims=True))
+            quads[best] = front_first(self._join(shapes[members])[None], heading)[0]
         return Predictions(quads, scores, found.labels), keep
 
     def _join(self, pieces: np.ndarray) -> np.ndarray:

@@ -59,6 +59,10 @@ class Predictions:
         corners, headings = box_corners(self.boxes), self.headings
         return corners if headings is None else front_first(corners, headings)
 
+    def heading_votes(self) -> np.ndarray:
+        """[N] complex: the way that each first edge faces, as long as its score. The angle of a sum is their vote."""
+        return self.scores * np.exp(1j * quad_headings(self.quads))
+
     def best_first(self) -> Self:
         """The same detections by falling score. Ties keep their order."""
         return self[np.argsort(-self.scores, kind="stable")]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_pipeline.boxes import front_first
 from jaxrot.inference.neighbours import greedy_groups, one_vote_each
 from jaxrot.inference.predictions import Predictions, concatenate
 
@@ -63,11 +64,13 @@ def _average(found: Predictions, source: np.ndarray) -> Predictions:
     leaders = greedy_groups(found.quads, SAME_OBJECT_IOU)
     voters = one_vote_each(leaders, source)
     weights, leaders = found.scores[voters], leaders[voters]
-    quads, scores = np.zeros_like(found.quads), np.zeros(len(found))
+    quads, scores, votes = np.zeros_like(found.quads), np.zeros(len(found)), np.zeros(len(found), complex)
     np.add.at(quads, leaders, weights[:, None, None] * _align(found.quads[voters], found.quads[leaders]))
     np.add.at(scores, leaders, weights)
+    np.add.at(votes, leaders, found.heading_votes()[voters])
     kept = scores > 0
-    return Predictions(quads[kept] / scores[kept, None, None], scores[kept], found.labels[kept])
+    quads = front_first(quads[kept] / scores[kept, None, None], np.angle(votes[kept]))
+    return Predictions(quads, scores[kept], found.labels[kept])
 
 
 def _align(quads: np.ndarray, references: np.ndarray) -> np.ndarray:
