@@ -203,7 +203,8 @@ def _is_new(workdir: Workdir) -> bool:
 
 
 def _data_folder(data: Place | None, config: ConfigDict) -> Path:
-    return Path(data or Path("data", config.data.name)).expanduser()
+    own_labels = config.data.generated_scenes and config.data.heading  # Those drawn without headings would not do.
+    return Path(data or Path("data", config.data.name + "-headings" * bool(own_labels))).expanduser()
 
 
 def _check_list(given: object, name: str, kind: Any, example: str) -> None:

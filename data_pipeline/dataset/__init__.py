@@ -105,7 +105,7 @@ def survey_dataset(
         scene = spell_as(mapping.map_scene(scene), finder, problems)
         if not decode and scene.objects and scene.label_file:
             check_units(scene.objects, scene.label_file, problems)
-        return check_boxes(scene, problems) if decode else scene
+        return check_boxes(scene, problems, options.heading) if decode else scene
 
     checked = {name: join_labels(list(map(check, scenes)), problems) for name, scenes in read.items()}
     mapping.describe(problems)

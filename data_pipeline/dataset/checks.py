@@ -17,8 +17,11 @@ from data_pipeline.scene import Scene
 _NORMALISED = 2.0  # pixels: labels that all lie this near the origin are shares of the image
 
 
-def check_boxes(scene: Scene, problems: Problems) -> Scene:
-    """Reports doubtful boxes. Returns the scene with the corners of self-crossing ones put in order."""
+def check_boxes(scene: Scene, problems: Problems, heading: bool = False) -> Scene:
+    """Reports doubtful boxes. Returns the scene with the corners of self-crossing ones put in order.
+
+    With `heading` they keep their front. Without, the order stays the one that runs have recorded their labels by.
+    """
     if not scene.objects or scene.label_file is None:
         return scene
     objects, quads = scene.objects, scene.objects.quads
@@ -27,7 +30,7 @@ def check_boxes(scene: Scene, problems: Problems) -> Scene:
     check_units(objects, scene.label_file, problems)
     shares = coverage.shares(0, 0, scene.width, scene.height)
     ordered, crossed = untangle(quads)
-    if crossed.any():
+    if heading:
         ordered[crossed] = front_first(ordered[crossed], quad_headings(quads[crossed]))
     first_seen: dict[tuple[str, bytes], int] = {}
     keys = zip(objects.names, map(np.ndarray.tobytes, quads), strict=True)

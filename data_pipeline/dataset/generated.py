@@ -10,7 +10,7 @@ import PIL.Image
 import shapely
 from PIL import ImageDraw
 
-from data_pipeline.boxes import turn_vector
+from data_pipeline.boxes import front_first, turn_vector
 from data_pipeline.errors import InputError
 from data_pipeline.parallel import map_in_threads
 
@@ -24,6 +24,7 @@ class Kind(NamedTuple):
     length: tuple[float, float]  # in pixels
     aspect: tuple[float, float]
     parts: list[tuple[Colour, Outline]]
+    has_front: bool = False  # at the end of its first axis
 
 
 def _rectangle(left: float, top: float, right: float, bottom: float) -> Outline:
@@ -39,11 +40,13 @@ KINDS = {
             ((240, 240, 235), [(-1, -1), (0.55, -1), (0.85, -0.6), (1, 0), (0.85, 0.6), (0.55, 1), (-1, 1)]),
             ((70, 90, 130), _rectangle(-0.55, -0.5, 0.15, 0.5)),
         ],
+        has_front=True,
     ),
     "truck": Kind(
         (28, 42),
         (2.1, 2.7),
         [((240, 195, 45), _WHOLE), ((120, 85, 25), _rectangle(0.45, -1, 0.6, 1))],
+        has_front=True,
     ),
     "pool": Kind(
         (24, 40),
@@ -64,8 +67,11 @@ _CLEARANCE = 4.0  # pixels between objects
 _FIELDS = [(92, 112, 70), (110, 120, 78), (122, 112, 86), (80, 102, 72), (104, 98, 80), (70, 94, 88)]
 
 
-def generate_dataset(root: Path, scenes: int, seed: int = 0) -> None:
-    """Writes `scenes` scenes under `root`, four in `train` for one in `val`. The folder appears whole or not at all."""
+def generate_dataset(root: Path, scenes: int, seed: int = 0, heading: bool = False) -> None:
+    """Writes `scenes` scenes under `root`, four in `train` for one in `val`. The folder appears whole or not at all.
+
+    With `heading`, labels begin with the front, or else with the top as DOTA's do.
+    """
     root = Path(root)
     if scenes < 2:
         raise InputError(f"data.generated_scenes is {scenes}. At least 2 are needed, to train and to score.")
@@ -76,7 +82,7 @@ def generate_dataset(root: Path, scenes: int, seed: int = 0) -> None:
             training = scenes - max(1, round(scenes / 5))
 
             def write(index: int) -> None:
-                _write_scene(draft / ("train" if index < training else "val"), index, seed)
+                _write_scene(draft / ("train" if index < training else "val"), index, seed, heading)
 
             map_in_threads(write, range(scenes), "Drawing scenes")
             draft.rename(root)
@@ -85,13 +91,20 @@ def generate_dataset(root: Path, scenes: int, seed: int = 0) -> None:
             raise InputError(f"{root}: {error.strerror}. Name a new folder for the generated scenes.") from error
 
 
-def _write_scene(split: Path, index: int, seed: int) -> None:
+def _write_scene(split: Path, index: int, seed: int, heading: bool) -> None:
     image, objects = draw_scene(np.random.default_rng([seed, index]))
+    if heading:
+        objects = [(_from_the_front(quad[None], KINDS[name])[0], name) for quad, name in objects]
     for folder in ("images", "labelTxt"):
         (split / folder).mkdir(parents=True, exist_ok=True)
     image.save(split / "images" / f"scene{index:04d}.png", compress_level=1)
     lines = [f"{' '.join(f'{value:.2f}' for value in quad.ravel())} {name} 0\n" for quad, name in objects]
     (split / "labelTxt" / f"scene{index:04d}.txt").write_text("".join(lines))
+
+
+def _from_the_front(quads: np.ndarray, kind: Kind) -> np.ndarray:
+    """Drawn objects' corners [N, 4, 2], which begin with their left side, renumbered."""
+    return np.roll(quads, -1, axis=1) if kind.has_front else front_first(quads, np.full(len(quads), -math.pi / 2))
 
 
 def draw_scene(random: np.random.Generator) -> tuple[PIL.Image.Image, list[tuple[np.ndarray, str]]]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from data_pipeline import limits
+from data_pipeline.boxes import front_first
 from data_pipeline.labels.options import DEFAULT_OPTIONS, LabelOptions
 from data_pipeline.polygons import outline_to_quad
 from data_pipeline.problems import Problems
@@ -131,6 +132,11 @@ def lines_of(pattern: str, text: str, count: int) -> list[int]:
     return lines if len(lines) == count else [1] * count
 
 
+def facing(corners: Sequence[float], heading: float) -> list[float]:
+    """x1, y1, ..., x4, y4, renumbered to begin with the edge that best faces `heading`."""
+    return front_first(np.reshape(corners, (1, 4, 2)), np.array([heading])).ravel().tolist()
+
+
 class LabelFile:
     """A label file being read. Readers add objects to it; a bad object is reported and does not hide the next."""
 
@@ -241,6 +247,10 @@ class LabelFile:
             raise BadLabel(f"the limit for a class name is {limits.CLASS_NAME_LETTERS:,} letters. Shorten it.")
         if not name.isprintable() and any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
             raise BadLabel(f"the class name {name[:60]!r} holds a control character. Retype it.")
+        if (
+            outline is not None and self.options.heading
+        ):  # Its rectangle's order is chance, and must not pass for a front.
+            corners = facing(corners, -math.pi / 2)
         self._rows.append((corners, name, difficult, self._line, outline))
 
     def objects(self) -> Objects:

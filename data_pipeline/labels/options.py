@@ -23,6 +23,7 @@ class LabelOptions:
     drop_classes: tuple[str, ...] = ()  # their objects are background
     ignore_classes: tuple[str, ...] = ()  # their objects are regions to ignore
     model_classes: tuple[str, ...] = ()  # a model has these, so they are classes even if called `DontCare`
+    heading: bool = False  # the first edge is the front, so corners are numbered by what the label says of that
 
 
 DEFAULT_OPTIONS = LabelOptions()

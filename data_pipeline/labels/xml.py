@@ -4,6 +4,8 @@ import codecs
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
+import numpy as np
+
 from data_pipeline.labels.objects import SCORE_FIELDS, BadLabel, LabelFile, parse_score
 from data_pipeline.labels.xml_shapes import attributes, child_text, object_corners
 
@@ -22,7 +24,7 @@ def parse_xml(file: LabelFile, width: int, height: int) -> None:
             flag = child_text(element, "difficult").lower()
             if flag not in _FLAGS:
                 raise BadLabel(f"<difficult> is {flag[:20]!r}. Write 0 or 1.")
-            file.add(object_corners(element), name, _FLAGS[flag])
+            file.add_outline(np.reshape(object_corners(element, file.options.heading), (-1, 2)), name, _FLAGS[flag])
     stated = child_text(root, "size/width", "img_sizewidth"), child_text(root, "size/height", "img_sizeheight")
     file.check_size(stated, width, height)
 

@@ -7,9 +7,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from data_pipeline.labels.objects import BadLabel, parse_numbers
+from data_pipeline.labels.objects import BadLabel, facing, parse_numbers
 from data_pipeline.labels.shapes import SHAPE_WORD, TURN_WORD, turned_box, turned_rect
-from data_pipeline.polygons import outline_to_quad
 
 _DIOR_CORNERS = [f"{axis}_{at}" for at in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"]
 _UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
@@ -19,10 +18,17 @@ _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)")
 _NOT_SHAPES = ("name", "part", "actions", "attributes")  # PASCAL VOC's parts have boxes of their own
 
 
-def object_corners(element: Element) -> list[float]:
-    """x1, y1, ..., x4, y4: from four corners, or else a rotated box, an outline, or an upright box."""
+def object_corners(element: Element, heading: bool = False) -> list[float]:
+    """x1, y1, x2, y2, ...: from four corners, or else a rotated box, an outline, or an upright box.
+
+    With `heading`, an HRSC2016 ship's begin at its bow, if that is marked.
+    """
     if element.tag == "hrsc_object":
-        return turned_box(*_numbers(element, "mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang"))
+        cx, cy, *rest = _numbers(element, "mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
+        if heading and child_text(element, "header_x"):
+            x, y = _numbers(element, "header_x", "header_y")
+            return facing(turned_box(cx, cy, *rest), math.atan2(y - cy, x - cx))
+        return turned_box(cx, cy, *rest)
     if child_text(element, "coordinate").lower() not in ("", "pixel"):
         raise BadLabel("the points are not in pixels. Export the labels in pixel coordinates.")
     holders = [element, *(inner for child in element if child.tag not in _NOT_SHAPES for inner in child.iter())]
@@ -32,7 +38,7 @@ def object_corners(element: Element) -> list[float]:
     if (box := element.find("robndbox")) is not None:
         return _rotated_box(box, child_text(element, "name"))
     if outlines:
-        return outline_to_quad(np.concatenate(outlines)).ravel().tolist()
+        return np.concatenate(outlines).ravel().tolist()
     for unknown in _unknown_shapes(element):
         raise BadLabel(
             f"<{unknown[:40]}> may give the box's angle or outline, in a form that is not known. Write the corners as "

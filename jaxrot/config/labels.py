@@ -23,7 +23,7 @@ def label_options(config: ConfigDict, resumed: ConfigDict | None = None) -> Labe
     by_classes = (version for version, classes in DOTA_CLASSES.items() if classes == tuple(data.classes))
     version = next((name for name in (data.protocol, *by_classes, data.name) if name in DOTA_CLASSES), "")
     values = {name: data[name] for name in _OPTIONS} | {"model_classes": resumed.data.classes if resumed else ()}
-    return LabelOptions(tuple(data.train_splits), version, data.min_label_score, **values)
+    return LabelOptions(tuple(data.train_splits), version, data.min_label_score, **values, heading=data.heading)
 
 
 def options_from(overrides: Sequence[str]) -> LabelOptions:

@@ -35,7 +35,9 @@ def score_files(
     is scored. Detections on other images are left out.
     """
     version = protocol if protocol in DOTA_CLASSES else OWN_PROTOCOL
-    options = replace(options, train_splits=(), dota_version=version, model_classes=result_classes(detections))
+    options = replace(
+        options, train_splits=(), dota_version=version, model_classes=result_classes(detections), heading=True
+    )
     scenes, implied = _read_scenes(labels, split, options)
     truths = {scene.name: scene.objects or NO_OBJECTS for scene in scenes}
     rules = find_protocol(protocol or implied)

@@ -50,7 +50,7 @@ def ensure_data(config: ConfigDict, data: Path) -> None:
         from data_pipeline.dataset.generated import generate_dataset
 
         logger.info("Drawing %d scenes into %s.", config.data.generated_scenes, data)
-        generate_dataset(data, config.data.generated_scenes)
+        generate_dataset(data, config.data.generated_scenes, heading=config.data.heading)
 
 
 def _check_workdir(workdir: Workdir, data: Path) -> None:

@@ -26,6 +26,7 @@ class Rehearsal(NamedTuple):
 
     seconds: float  # to predict them all
     per_pixel: float  # seconds, for a pixel of a network input
+    compiling: float  # the seconds that one program took
 
 
 class _Inputs(NamedTuple):
@@ -54,8 +55,10 @@ def rehearse(detector: Detector, scenes: Sequence[Scene], allowance: float) -> R
     planned = [_plan(detector, scenes[index]) for index in share]
     shapes, total = {shape for each in planned for shape in each.shapes}, sum(each.pixels() for each in planned)
     if not total:
-        return Rehearsal(0.0, 0.0)
+        return Rehearsal(0.0, 0.0, 0.0)
+    began = time.monotonic()
     detector.prepare(sorted(shapes))
+    compiling = (time.monotonic() - began) / len(shapes)
 
     # Half-trained weights fill their caps. Trying again with more room would compile what the run may never need.
     detector = copy.copy(detector)
@@ -67,7 +70,7 @@ def rehearse(detector: Detector, scenes: Sequence[Scene], allowance: float) -> R
         wanted = float(np.clip(_SHARE * total * seconds / pixels, allowance, _MOST_ALLOWANCES * allowance))
         before, (pixels, seconds) = pixels, _predict(detector, planned, quota=wanted * pixels / seconds)
         if seconds >= wanted / 3 or pixels in (before, total):
-            return Rehearsal(total * seconds / pixels, seconds / pixels)
+            return Rehearsal(total * seconds / pixels, seconds / pixels, compiling)
 
 
 def _plan(detector: Detector, scene: Scene) -> _Inputs:

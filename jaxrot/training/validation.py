@@ -28,7 +28,8 @@ logger = logging.getLogger(__name__)
 SAMPLINGS = 3  # in a run, between its start and the evaluation at its end
 SAMPLE_SHARE = 0.025  # of the pixels that a run trains on are predicted in all its samplings together
 _SAMPLE_PIXELS = 2**27  # at most, as the sample stays in memory
-_REPORTING = 0.15  # matching and writing take this share of the time that predicting does
+_REPORTING = 0.1  # matching and the report take up to this share of the time that predicting does
+_MOST_RESERVE = 4  # allowances
 
 
 def scores(metrics: dict[str, Any] | None, prefix: str = "") -> Metrics:
@@ -73,7 +74,9 @@ class Validator:
     def rehearse(self, variables: dict, allowance: float) -> ScoringTime:
         """Compiles what scoring needs, and times it for about `allowance` seconds."""
         config, scenes = self._config, self._dataset.splits[self._split]
-        whole, per_pixel = rehearse(self.detector(variables, 0), scenes, allowance)
+        whole, per_pixel, compiling = rehearse(self.detector(variables, 0), scenes, allowance)
+        # Only the trained network will show whether a crowded window needs a program with more room.
+        reserve = min(compiling, _MOST_RESERVE * allowance) if config.predict.room > 1 else 0.0
 
         def seconds(start: int, steps: int) -> float:
             evaluations, pixels = 1, 0.0
@@ -81,7 +84,7 @@ class Validator:
                 evaluations += (steps - 1) // every - start // every
                 sample_steps, tiles = plan_sample(config, steps)
                 pixels = sum(step > start for step in sample_steps) * tiles * math.prod(config.data.tile)
-            return (evaluations * whole + pixels * per_pixel / jax.process_count()) * (1 + _REPORTING)
+            return (evaluations * whole + pixels * per_pixel / jax.process_count()) * (1 + _REPORTING) + reserve
 
         return seconds
 

@@ -79,6 +79,11 @@ def test_too_few_minutes_say_so_and_still_train(clock, caplog):
     )
 
 
+def test_every_host_takes_the_steps_of_the_slowest(clock, monkeypatch):
+    monkeypatch.setattr(budget, "on_every_host", lambda work: [work(), 77])
+    assert fit(clock, 10, itertools.repeat(0.5))[0] == 77
+
+
 def test_timed_steps_are_kept_give_the_untimed_run_and_grow_only_with_more_minutes(
     train, clock, monkeypatch, workdir, unbroken
 ):
@@ -163,8 +168,9 @@ def test_a_rehearsal_foretells_the_evaluation_and_costs_little(clock, tmp_path, 
     spent, clock.now, network.capped = clock.now - 30 * len(network.compiled), 0, False
 
     list(detector.predict_each([scene.image for scene in scenes]))
-    assert clock.now <= seconds(0, 10) < 1.25 * clock.now and spent < max(clock.now / 5, 3)
-    assert seconds(15, 41) == pytest.approx(4 * seconds(0, 10))  # at steps 20, 30 and 40 too
+    reserve = 20  # towards a program with more room
+    assert clock.now <= seconds(0, 10) - reserve < 1.25 * clock.now and spent < max(clock.now / 5, 3)
+    assert seconds(15, 41) - reserve == pytest.approx(4 * (seconds(0, 10) - reserve))  # at steps 20, 30 and 40 too
 
 
 def test_a_rehearsal_counts_only_a_scenes_area(clock, tmp_path):
