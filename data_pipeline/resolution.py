@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import shapely
 
 from data_pipeline.errors import InputError
 from data_pipeline.scene import Scene, image_facts
@@ -49,7 +50,8 @@ def resample_scene(scene: Scene, spec: TileSpec) -> Scene:
     width, height = resampled_size(scene.image, (facts.width, facts.height), facts.pixel_size, spec)
     if (width, height) == (scene.width, scene.height):
         return scene
-    objects = scene.objects
+    objects, factors = scene.objects, np.array([width / scene.width, height / scene.height])
     if objects is not None:
-        objects = replace(objects, quads=objects.quads * (width / scene.width, height / scene.height))
-    return replace(scene, width=width, height=height, objects=objects)
+        objects = replace(objects, quads=objects.quads * factors)
+    area, *ignored = shapely.transform([scene.area, *scene.ignored], lambda points: points * factors)
+    return replace(scene, width=width, height=height, objects=objects, ignored=tuple(ignored), area=area)

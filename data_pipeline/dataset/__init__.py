@@ -7,6 +7,7 @@ from pathlib import Path
 
 from data_pipeline import limits
 from data_pipeline.cache import cache_dir, cache_root
+from data_pipeline.dataset.areas import Areas
 from data_pipeline.dataset.checks import check_boxes, check_splits, check_units
 from data_pipeline.dataset.class_mapping import ClassMapping
 from data_pipeline.dataset.classes import infer_classes, spell_as
@@ -39,8 +40,8 @@ class Dataset:
 
 _NO_SCENES = "the split `{}` has no scenes. Add labelled images."
 _NOTHING_APART = (
-    "no scene can be held out for `{}`: there is only one, or they all cover the same ground. Add scenes of other "
-    "places, cut a large one into chips, or sort them into train/ and val/ folders yourself."
+    "no scene can be held out for `{}`: there is only one, with too few objects to split it by blocks, or they all "
+    "cover the same ground. Label more, add scenes of other places, or sort them into train/ and val/ folders."
 )
 
 
@@ -54,7 +55,7 @@ def open_dataset(
     """Reads `splits` (by default all) and decodes their images once. Raises an InputError that lists what is wrong.
 
     `classes` are the only ones allowed, in their order; by default they come from the data. In a folder without
-    splits, scenes whose fingerprints are in `trained_on` are kept out of `val`.
+    splits, the ground that `trained_on` records is kept out of `val`.
     """
     dataset, problems = survey_dataset(root, classes, splits or (), splits is None, options, trained_on)
     problems.raise_errors()
@@ -80,7 +81,8 @@ def survey_dataset(
     if len(set(map(caseless, classes))) < len(classes):
         raise InputError(f"data.classes names a class twice: {tuple(classes)}. Letter case does not count.")
     mapping = ClassMapping(options, classes)
-    layout = find_layout(root, expected, options.dota_version, needs_images=decode)
+    areas = Areas(root.parent if root.is_file() else root, options.aoi)
+    layout = find_layout(root, expected, options.dota_version, decode, areas.files)
     problems, is_unsplit = layout.problems, list(layout.splits) == [UNSPLIT]
     sources = _choose_splits(root, layout, expected, others, problems)
     if is_unsplit and not (decode or expected):
@@ -108,6 +110,7 @@ def survey_dataset(
         return check_boxes(scene, problems, options.heading) if decode else scene
 
     checked = {name: join_labels(list(map(check, scenes)), problems) for name, scenes in read.items()}
+    checked = {name: areas.confine(own, read[name], is_unsplit, is_held_out, problems) for name, own in checked.items()}
     mapping.describe(problems)
     for note in problems.notes():
         logger.info("%s", note)
@@ -181,6 +184,10 @@ def _hold_out(
     scenes: Sequence[Scene], root: Path, trained_on: Set[str], problems: Problems
 ) -> dict[str, tuple[Scene, ...]]:
     parts = hold_out(scenes, root, trained_on)
+    if len(scenes) == 1 and all(parts.values()):
+        counts = [len(scene.objects or ()) for (scene,) in parts.values()]
+        logger.info("%s is split by blocks: %d objects are `train` and %d are `val`", scenes[0].image, *counts)
+        return parts
     logger.info("%s has no `val`: %d scenes are `train` and %d are `val`", root, *map(len, parts.values()))
     placed = {scene for part in parts.values() for scene in part}
     for scene in (scene for scene in scenes if scene not in placed):

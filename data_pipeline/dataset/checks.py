@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from data_pipeline.areas import are_apart
 from data_pipeline.boxes import front_first, quad_headings
 from data_pipeline.dataset.copies import origins
 from data_pipeline.dataset.footprints import find_footprints
@@ -74,7 +75,7 @@ def check_splits(splits: Mapping[str, Sequence[Scene]], problems: Problems) -> N
     first: dict[str, tuple[str, Scene]] = {}
     for (name, scene), origin in zip(placed, origins([scene for _, scene in placed]), strict=True):
         other_name, other = first.setdefault(origin, (name, scene))
-        if other_name != name:
+        if other_name != name and not are_apart(scene, other):
             message = f"this scene is in `{name}` and, as {other.image}, in `{other_name}`. Keep it in one."
             problems.warning("scene in two splits", scene.image, None, message)
     if len({name for name, _ in placed}) > 1:
@@ -83,6 +84,8 @@ def check_splits(splits: Mapping[str, Sequence[Scene]], problems: Problems) -> N
             later: earlier for later, earlier in overlaps if earlier < later and placed[earlier][0] != placed[later][0]
         }
         for (name, scene), (other_name, other) in ((placed[i], placed[j]) for i, j in crossing.items()):
+            if are_apart(scene, other):
+                continue
             message = (
                 f"this scene of `{name}` covers some of the same ground as {other.image} in `{other_name}`. "
                 "Keep them in one split, or put all scenes in one folder to have them split by footprint."

@@ -2,6 +2,7 @@
 
 Images of one scene form a unit. Units whose footprints overlap form a site, which goes to one side whole. A large site,
 such as the chips of a mosaic, is cut across, and the chips along the cut are left out.
+A single image is split by blocks.
 """
 
 import hashlib
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from data_pipeline.components import connected_groups
+from data_pipeline.dataset.blocks import split_by_blocks
 from data_pipeline.dataset.copies import origins, source_name
 from data_pipeline.dataset.footprints import find_footprints
 from data_pipeline.scene import Scene, fingerprint
@@ -28,12 +30,15 @@ _LAST_DIGIT = re.compile(r"(.*)([0-9])([^0-9]*)", re.DOTALL)
 def hold_out(scenes: Sequence[Scene], root: Path, trained_on: Set[str] = frozenset()) -> dict[str, tuple[Scene, ...]]:
     """`train` and `val` of the scenes under `root`. Scenes that would join the two are in neither.
 
-    `trained_on` are the fingerprints that a model has seen. They and what overlaps them stay out of `val`, unless
-    nothing else is left.
+    `trained_on` are the `training_record`s of what a model has seen. That and what overlaps it stay out of `val`,
+    unless nothing else is left.
     """
+    if len(scenes) == 1 and (parts := split_by_blocks(scenes[0], trained_on)):
+        return {"train": parts[:1], "val": parts[1:]}
+    images = {record.partition(" ")[0] for record in trained_on}
     units = _Units(scenes, root)
     train, val = units.split(set())
-    if seen := {unit for unit, scene in zip(units.of_scene, scenes, strict=True) if fingerprint(scene) in trained_on}:
+    if seen := {unit for unit, scene in zip(units.of_scene, scenes, strict=True) if fingerprint(scene) in images}:
         if seen != train and seen == units.everything - (ranked := _ranked_fifth(scenes, units.of_scene)):
             train, val = seen, ranked
         elif (around_seen := units.split(seen))[1]:

@@ -48,7 +48,13 @@ class Layout:
     problems: Problems = field(default_factory=Problems)  # of no one split
 
 
-def find_layout(root: Path, wanted: Sequence[str] = (), dota_version: str = "", needs_images: bool = True) -> Layout:
+def find_layout(
+    root: Path,
+    wanted: Sequence[str] = (),
+    dota_version: str = "",
+    needs_images: bool = True,
+    not_labels: Set[Path] = frozenset(),
+) -> Layout:
     """Recognises a dataset folder from its files' names. `root` may also be a data.yaml.
 
     A folder directly under `root` that has a `wanted` name is a split, however unusual the name. Of several versions of
@@ -63,7 +69,7 @@ def find_layout(root: Path, wanted: Sequence[str] = (), dota_version: str = "", 
         layout.splits = {UNSPLIT: splits["train"]} if list(splits) == ["train"] else splits
         layout.dota_version = folder_version(layout.root)
     elif layout.root.is_dir():
-        files = list_files(layout.root)
+        files = [path for path in list_files(layout.root) if path not in not_labels]
         _find_splits(layout, files, wanted, dota_version, needs_images)
     else:
         raise InputError(f"{root}: this is a file. Name the dataset's folder, unpacked.")

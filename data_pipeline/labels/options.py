@@ -22,6 +22,7 @@ class LabelOptions:
     rename_classes: tuple[str, ...] = ()  # "OLD=NEW"
     drop_classes: tuple[str, ...] = ()  # their objects are background
     ignore_classes: tuple[str, ...] = ()  # their objects are regions to ignore
+    aoi: str = ""  # a file of the areas where labels are complete, or "all"; empty: the files and layers so named
     model_classes: tuple[str, ...] = ()  # a model has these, so they are classes even if called `DontCare`
     heading: bool = False  # the first edge is the front, so corners are numbered by what the label says of that
 

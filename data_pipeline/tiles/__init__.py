@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import shapely
 
+from data_pipeline.areas import polygon_parts, rasterise, unlabelled
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry, open_image
 from data_pipeline.polygons import Coverage
@@ -27,6 +29,7 @@ class TrainingTile:
     window: Window
     quads: np.ndarray  # [N, 4, 2] float32, in input pixels
     labels: np.ndarray  # [N] int32
+    hidden: shapely.Geometry | None = None  # unlabelled ground, in input pixels: it takes the padding's colour
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +66,28 @@ def windows_with_objects(scene: Scene, spec: TileSpec) -> Iterator[tuple[Window,
     filled = np.array([min(1, scene.width / each.width) * min(1, scene.height / each.height) for each in windows])
     # Of several scales, those that leave a small scene's tiles largely padding are skipped, unless all do.
     wanted = filled > _MIN_FILLED if filled.max() > _MIN_FILLED else filled > filled.max() - 0.01
+    unknown = unlabelled(scene)
     for window in itertools.compress(windows, wanted):
+        if unknown is not None and unknown.covers(_outline(window, scene)):
+            continue
         shares = coverage.shares(window.x, window.y, window.width, window.height)
         yield window, np.flatnonzero(shares > 0 if spec.fit else shares >= MIN_SHARE)
     for window in (window for window in planned if window.min_span):
         kept = np.flatnonzero(coverage.shares(window.x, window.y, window.width, window.height) >= MIN_SHARE)
         if window.serves(scene.objects.quads[kept]).any():
             yield window, kept
+
+
+def _outline(window: Window, scene: Scene) -> shapely.Geometry:
+    right, bottom = min(window.x + window.width, scene.width), min(window.y + window.height, scene.height)
+    return shapely.box(window.x, window.y, right, bottom)
+
+
+def _hidden(scene: Scene, window: Window) -> shapely.Geometry | None:
+    if (unknown := unlabelled(scene)) is None:
+        return None
+    parts = polygon_parts(shapely.clip_by_rect(unknown, *_outline(window, scene).bounds))
+    return shapely.transform(shapely.multipolygons(parts), window.to_input) if len(parts) else None
 
 
 def plan_tiles(
@@ -86,7 +104,7 @@ def plan_tiles(
         labels = np.array([label_of[name] for name in scene.objects.names], np.int32)
         for window, kept in windows_with_objects(scene, spec):
             quads = window.to_input(scene.objects.quads[kept]).astype(np.float32)
-            tiles.append(TrainingTile(scene, window, quads, labels[kept]))
+            tiles.append(TrainingTile(scene, window, quads, labels[kept], _hidden(scene, window)))
     tiles = _without_specks(tiles)
     empty = [index for index, tile in enumerate(tiles) if len(tile.labels) == 0]
     if len(empty) == len(tiles):
@@ -125,4 +143,7 @@ def cut_tiles(tiles: Sequence[TrainingTile], radiometry: Radiometry) -> Iterator
         with open_image(path, radiometry) as image:
             for tile in group:
                 content = read_content(image, tile.window, (tile.scene.width, tile.scene.height))
+                if content is not None and tile.hidden is not None:
+                    content = content.copy()  # It may be a view of the decoded image.
+                    content[rasterise(tile.hidden, *content.shape[:2])] = PAD_COLOUR
                 yield np.array([[PAD_COLOUR]], np.uint8) if content is None else content

@@ -90,5 +90,5 @@ def _key(tiles: TileSet, radiometry: Radiometry) -> str:
     for tile in tiles.tiles:
         scene = tile.scene
         digest.update(repr((contents[scene], scene.width, scene.height, tile.window, len(tile.labels))).encode())
-        digest.update(tile.quads.tobytes() + tile.labels.tobytes())
+        digest.update(tile.quads.tobytes() + tile.labels.tobytes() + (tile.hidden.wkb if tile.hidden else b""))
     return digest.hexdigest()[:32]

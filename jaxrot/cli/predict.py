@@ -32,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: best, except that dota and geojson keep all)",
     )
     parser.add_argument("--picture-score", type=float, metavar="S", help="the same, for pictures alone")
+    parser.add_argument(
+        "--aoi", type=Path, metavar="FILE", help="look only within its polygons: GeoJSON, a Shapefile or a GeoPackage"
+    )
     options.add_hosts(parser)
     parser.epilog = "Useful overrides: --config.predict.views=flips (or turns, all), --config.predict.zooms=0.5,1,1.5"
 
@@ -54,6 +57,7 @@ def _min_score(text: str) -> float | str:
 
 def run(args: argparse.Namespace) -> None:
     from jaxrot.checkpoints.workdir import Workdir
+    from jaxrot.inference.areas import check_aoi
     from jaxrot.inference.finding import find_images
     from jaxrot.inference.loading import load_for, read_config
     from jaxrot.outputs import Outputs
@@ -62,6 +66,8 @@ def run(args: argparse.Namespace) -> None:
     read_config(args.workdir, args.overrides, args.trust_code)
     check_out(args.out)
     inputs = find_images(args.inputs, args.out)
+    if args.aoi:
+        check_aoi(args.aoi, inputs.images)
     options.connect_hosts(args)
     for warning in inputs.warnings():
         logger.warning("%s", warning)
@@ -72,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
 
     detector, origin = load_for("predict", args.workdir, args.step, args.overrides, args.trust_code)
     outputs = Outputs(args.out, origin)
-    request = Request(args.format, args.min_score, args.picture_score)
+    request = Request(args.format, args.min_score, args.picture_score, args.aoi)
     try:
         predict_files(detector, inputs.images, outputs, request, Workdir(args.workdir).trained_on())
     except InputError:

@@ -10,7 +10,7 @@ from data_pipeline.labels.options import LabelOptions
 from jaxrot.config.loading import apply_overrides
 from jaxrot.config.schema import default_config
 
-_OPTIONS = ("class_property", "coco_boxes", "rename_classes", "drop_classes", "ignore_classes")
+_OPTIONS = ("class_property", "coco_boxes", "rename_classes", "drop_classes", "ignore_classes", "aoi")
 LABEL_KEYS = tuple(f"data.{name}" for name in ("min_label_score", *_OPTIONS))  # which say only how labels are read
 
 

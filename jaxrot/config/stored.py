@@ -36,6 +36,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "train.plain_rate_factor": 1.0,
     },
     2: {
+        "data.aoi": "all",
         "data.class_property": "",
         "data.coco_boxes": "",
         "data.drop_classes": (),

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_pipeline.areas import in_area, unlabelled
 from data_pipeline.boxes import quad_headings
-from data_pipeline.labels.objects import Objects
-from data_pipeline.polygons import untangle
+from data_pipeline.labels.objects import NO_OBJECTS, Objects
+from data_pipeline.polygons import to_polygons, untangle
+from data_pipeline.scene import Scene
 from jaxrot.evaluation.protocols import IOU_THRESHOLDS, Protocol
 from jaxrot.inference.neighbours import neighbours, paired_iou, polygons
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
@@ -57,6 +59,22 @@ class Matches(NamedTuple):
         own_class = self.labels[self.detection] == self.truth_labels[self.truth]
         pairs = np.flatnonzero(true_positive[self.detection] & own_class)
         return pairs[np.unique(self.detection[pairs], return_index=True)[1]]
+
+
+def judged(scene: Scene, found: Predictions) -> Predictions:
+    """The detections that can be called right or wrong: those on the scene's objects, and others on labelled ground."""
+    if (unknown := unlabelled(scene)) is None:
+        return found
+    kept, shapes = ~in_area(unknown, found.quads), to_polygons(found.quads)
+    # Where objects lie on one another, the ground under a centre does not tell whose it is.
+    objects = to_polygons((scene.objects or NO_OBJECTS).quads)
+    for others, is_judged in ((np.array(scene.ignored, object), False), (objects, True)):
+        doubtful = np.flatnonzero(kept != is_judged)
+        i, j = neighbours(shapes[doubtful], others)
+        kept[doubtful[i[paired_iou(shapes[doubtful[i]], others[j], IOU_THRESHOLDS[0]) >= IOU_THRESHOLDS[0]]]] = (
+            is_judged
+        )
+    return found[kept]
 
 
 def match(

@@ -14,7 +14,7 @@ from data_pipeline.labels.options import DEFAULT_OPTIONS, LabelOptions
 from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene
 from jaxrot.evaluation.headings import shown_heading_classes
-from jaxrot.evaluation.matching import match
+from jaxrot.evaluation.matching import judged, match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import find_protocol
 from jaxrot.evaluation.result_files import find_result_files, read_results, result_classes
@@ -45,6 +45,7 @@ def score_files(
     task, files = find_result_files(detections, labelled)
     classes = _in_order({*labelled, *files})
     found, unscored = read_results({classes.index(name): path for name, path in files.items()}, task, scenes)
+    found = list(map(judged, scenes, found))
     matches = match(list(truths.values()), found, classes, rules, horizontal=task == 2)
     metrics = compute_metrics(
         matches, classes, shown_heading_classes(list(truths.values()), found, classes), list(truths)

@@ -11,16 +11,18 @@ from typing import Any, Self
 import numpy as np
 from ml_collections import ConfigDict
 
+from data_pipeline.areas import in_area
 from data_pipeline.errors import InputError
 from data_pipeline.read_ahead import read_ahead
 from data_pipeline.tiling import Window
 from jaxrot.config.parts import head_config
 from jaxrot.config.tiles import radiometry
+from jaxrot.inference.areas import Aoi, as_region
 from jaxrot.inference.image_predictions import ImagePredictions
 from jaxrot.inference.merge import Merger
 from jaxrot.inference.network import Extent, Network
 from jaxrot.inference.predictions import Predictions, cap_warning
-from jaxrot.inference.reading import Job, Reader, Region, ViewedTile, batches
+from jaxrot.inference.reading import Job, Reader, ViewedTile, batches
 from jaxrot.inference.sources import Source
 from jaxrot.inference.views import average_views
 from jaxrot.inference.windows import Shape, input_shape, rooms
@@ -77,26 +79,31 @@ class Detector:
         detector.variables, detector.min_scores = variables, {}
         return detector
 
-    def predict(self, image: Source, *, progress: bool = False, region: Region | None = None) -> ImagePredictions:
-        """The objects in one image: a path, a PIL image, or an array [H, W] or [H, W, bands]."""
-        (found,) = self.predict_each([image], progress=progress, region=region)
+    def predict(self, image: Source, *, progress: bool = False, aoi: Aoi = None) -> ImagePredictions:
+        """The objects in one image: a path, a PIL image, or an array [H, W] or [H, W, bands].
+
+        With an `aoi`, only those whose centres lie in it are found, and windows outside it are not read. It is a file
+        of polygons, a shapely polygon in pixels, or a function from the open image to such a polygon.
+        """
+        (found,) = self.predict_each([image], progress=progress, aoi=aoi)
         if isinstance(found, InputError):
             raise found
+        if found.area is not None and found.area.is_empty:
+            logger.warning("The area of interest does not reach the image, so nothing was looked for.")
         if found.capped_tiles:
             logger.warning(cap_warning(found.capped_tiles))
         return found
 
     def predict_each(
-        self, images: Iterable[Source], *, progress: bool = False, preview_side: int = 0, region: Region | None = None
+        self, images: Iterable[Source], *, progress: bool = False, preview_side: int = 0, aoi: Aoi = None
     ) -> Iterator[ImagePredictions | InputError]:
         """Yields, in order, each image's objects or the reason why it cannot be read.
 
         This is quicker than `predict` in a loop: reading, the network and merging overlap, and small images share
         batches. With a `preview_side`, each result has a `preview` of its image that is at most so large.
-        `region` is given each open image, and windows that do not meet the geometry that it returns are skipped.
         """
         running = None
-        reader = Reader(self.config, self.shapes, progress, preview_side, region)
+        reader = Reader(self.config, self.shapes, progress, preview_side, as_region(aoi))
         inputs = batches(images, reader, lambda shape: self._network.batch_size(shape, self._first_room(shape)))
         with closing(read_ahead(inputs)) as stream:
             for tiles, finished in stream:
@@ -159,6 +166,7 @@ class Detector:
         found = replace(found[found.scores > self.config.predict.score_threshold], directed=self.config.data.heading)
         quads = found.rectangles() * job.to_image  # rectangles on the ground, whatever the pixels' shape
         found = replace(found, quads=quads, georeference=job.georeference, preview=job.preview)
+        found = found if job.area is None else found[in_area(job.area, quads)]
         return ImagePredictions(
             **vars(found),
             classes=self.classes,
@@ -167,4 +175,5 @@ class Detector:
             size=(round(job.size[0] * job.to_image[0]), round(job.size[1] * job.to_image[1])),
             min_scores=self.min_scores,
             heading_classes=tuple(self.config.data.heading_classes),
+            area=job.area,
         )

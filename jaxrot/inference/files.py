@@ -92,7 +92,8 @@ def _predict(
     """Stages the results of this process's images, each given by its index with its names and path."""
     failures, counts, capped_tiles = [], {}, 0
     preview_side = PREVIEW_SIDE if "png" in request.formats else 0
-    each = detector.predict_each([path for _, path in share.values()], progress=is_first(), preview_side=preview_side)
+    paths = [path for _, path in share.values()]
+    each = detector.predict_each(paths, progress=is_first(), preview_side=preview_side, aoi=request.aoi)
     progress = tqdm(each, "Predicting", len(share), leave=False, unit="image", disable=None if is_first() else True)
     with closing(progress), warning_everywhere():
         for found, (index, (names, path)) in zip(progress, share.items(), strict=True):

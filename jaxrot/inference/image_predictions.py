@@ -7,7 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 import PIL.Image
+import shapely
 
+from data_pipeline.areas import outside, veil
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry
 from jaxrot.inference.cuts import MinScore, class_cuts
@@ -28,6 +30,7 @@ class ImagePredictions(Predictions):
     radiometry: Radiometry = field(default_factory=Radiometry)
     size: tuple[int, int] = (0, 0)  # the image's width and height
     min_scores: Mapping[str, float] = field(default_factory=dict)  # the model's score cuts, by class
+    area: shapely.Geometry | None = None  # the area of interest, in its pixels; None for all of it
     heading_classes: tuple[str, ...] = ()  # those that have a front, if not all do
 
     @property
@@ -47,6 +50,7 @@ class ImagePredictions(Predictions):
         """The image, shrunk if need be to `max_side`, with the outlines and scores of the `confident` detections."""
         with open_source(self.image, self.radiometry) as image:
             picture, factors = shrink(image, max_side)
+        veil(picture, outside(self.area), factors)
         annotate(picture, factors, self.confident(min_score), self.classes)
         return picture
 

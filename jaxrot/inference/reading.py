@@ -23,6 +23,7 @@ from data_pipeline.resampling import CentredWindow, read_centred
 from data_pipeline.resolution import resampled_size
 from data_pipeline.tiling import TileSpec, Window, pad_content, read_content
 from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.inference.areas import Region
 from jaxrot.inference.drawing import shrink
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.sources import Source, open_source, settle
@@ -30,8 +31,6 @@ from jaxrot.inference.views import VIEWS, View
 from jaxrot.inference.windows import Shape, scene_windows
 
 logger = logging.getLogger(__name__)
-
-Region = Callable[[Image], shapely.Geometry | None]  # the part of an image to look at, in its pixels; None for all
 
 
 @dataclass
@@ -42,6 +41,7 @@ class Job:
     size: tuple[int, int] = (0, 0)  # width and height at the model's ground resolution, in whose pixels the windows are
     to_image: tuple[float, float] = (1.0, 1.0)  # the factors from those pixels to the image's own, along x and y
     georeference: Georeference | None = None
+    area: shapely.Geometry | None = None  # of interest, in the image's own pixels
     preview: tuple[PIL.Image.Image, np.ndarray] | None = None
     error: InputError | None = None
     found: dict[View, list[tuple[Window, Predictions]]] = field(default_factory=dict)
@@ -121,9 +121,10 @@ class Reader:
             job.found = {view: [] for view in VIEWS[self.config.predict.views]}
 
             plan = list(self.plan(*job.size))
-            if self.region and (region := self.region(image)) is not None:
+            job.area = self.region(image) if self.region else None
+            if job.area is not None:
                 bounds = np.array([window.bounds for window, *_ in plan]).reshape(-1, 4) * (job.to_image * 2)
-                plan = list(itertools.compress(plan, shapely.intersects(region, shapely.box(*bounds.T))))
+                plan = list(itertools.compress(plan, shapely.intersects(job.area, shapely.box(*bounds.T))))
             hidden = None if self.progress else True
             for window, spec, views in tqdm(plan, "Windows", leave=False, delay=2, disable=hidden):
                 if tile := read_input(image, window, spec, job.size):

@@ -18,7 +18,7 @@ from data_pipeline.images import read_georeference, source_files
 from data_pipeline.images.pictures import unreadable
 from jaxrot.inference.dota_files import lines_by_image, task_names
 from jaxrot.inference.formats import ImageNames
-from jaxrot.inference.formats.contents import JOINT_FILES, OWN_FILES, Contents, Request
+from jaxrot.inference.formats.contents import AREA_KINDS, JOINT_FILES, OWN_FILES, Contents, Request
 from jaxrot.inference.image_names import name_images
 from jaxrot.inference.names import field_safe
 from jaxrot.outputs import Outputs
@@ -66,6 +66,7 @@ class Results:
             for kind, joint in JOINT_FILES.items()
         }
         self._joint = request.formats & JOINT_FILES.keys()  # the formats whose shared files are rewritten
+        self._areas = request.formats & AREA_KINDS.keys()  # they go when labels of the whole image come
         held = self._held_formats()
         self._known = {name: entry for name, entry in read_state(self._record).items() if held(_names(name, entry))}
         known = {name: _names(name, entry) for name, entry in self._known.items()}
@@ -146,7 +147,7 @@ class Results:
             file, staged = file_name(self.names[index]), outputs.staging / f"{index}.{kind}"
             if staged.exists():
                 files[file] = staged
-            elif self._has_changed(index, results):
+            elif kind in self._areas or self._has_changed(index, results):
                 outdated.append(file)
         return files, [file for file in outdated if (outputs.folder / file).exists() and not outputs.objection(file)]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from data_pipeline.dataset import Dataset, Scene, fingerprint
+from data_pipeline.areas import extent, was_seen
+from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import dota_spelling
 from data_pipeline.labels.objects import NO_OBJECTS
@@ -15,7 +16,7 @@ from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.tiles import radiometry
 from jaxrot.devices.hosts import is_first
 from jaxrot.evaluation.counting import count_from
-from jaxrot.evaluation.matching import match
+from jaxrot.evaluation.matching import judged, match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import find_protocol
 from jaxrot.evaluation.score import list_names
@@ -68,7 +69,7 @@ def evaluate_split(
                 logger.warning(cap_warning(capped_tiles))
         return None
 
-    seen = [scene.name for scene in scenes if fingerprint(scene) in trained_on]
+    seen = [scene.name for scene in scenes if was_seen(scene, trained_on)]
     truths = [scene.objects or NO_OBJECTS for scene in scenes]
     matches = match(truths, found, detector.classes, protocol, detector.horizontal)
     metrics = {
@@ -143,15 +144,17 @@ def _write_submission(out: Outputs, detector: Detector, split: str, found: dict[
 
 
 def predict_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[Predictions]:
-    """Every scene's detections. Each host reads and predicts only its share."""
+    """Every scene's detections, where it is labelled. Each host reads and predicts only its share."""
     share = own_share([scene.width * scene.height for scene in scenes])
-    results = detector.predict_each([scenes[index].image for index in share], progress=is_first())
+    areas = {str(scenes[index].image): extent(scenes[index]) for index in share}
+    images = [scenes[index].image for index in share]
+    results = detector.predict_each(images, progress=is_first(), aoi=lambda image: areas[image.name])
     progress = tqdm(results, "Evaluating", len(share), leave=False, unit="scene", disable=hides_bars())
     own = {}
     for found, index in zip(progress, share, strict=True):
         if isinstance(found, InputError):
             raise found
-        own[index] = found
+        own[index] = judged(scenes[index], found)
     everyone = gather(own)
     return [everyone[index] for index in range(len(scenes))]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from data_pipeline.areas import labelled_pixels
 from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.problems import Problems
 from data_pipeline.tiles.dropped_objects import REASONS, DroppedObjects, find_dropped
@@ -81,6 +82,7 @@ def _count(scenes: Sequence[Scene], classes: Sequence[str]) -> dict[str, Any]:
     return {
         "images": len(scenes),
         "labelled": bool(labels),
+        "labelled_share": sum(map(labelled_pixels, scenes)) / max(1, sum(s.width * s.height for s in scenes)),
         "objects": names.total(),
         "difficult": sum(int(objects.difficult.sum()) for objects in labels),
         "per_class": dict.fromkeys(classes, 0) | names,
@@ -97,6 +99,8 @@ def format_summary(summary: dict[str, Any]) -> str:
     splits, names = summary["splits"], class_names(summary)
     rows = [("", *splits)]
     rows += [(key, *(f"{split[key]:,}" for split in splits.values())) for key in ("images", "objects", "difficult")]
+    if any(split["labelled"] and split["labelled_share"] < 1 for split in splits.values()):
+        rows.insert(2, ("ground used", *(f"{split['labelled_share']:.1%}" for split in splits.values())))
     rows += [
         (f"  {name[:40]}", *(f"{split['per_class'].get(name, 0):,}" for split in splits.values()))
         for name in names[:_PRINTED_CLASSES]

@@ -9,6 +9,7 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
+from data_pipeline.areas import unlabelled, veil
 from data_pipeline.boxes import le90_boxes
 from data_pipeline.dataset import Scene
 from data_pipeline.errors import InputError
@@ -40,10 +41,15 @@ def inspection_files(inspection: Inspection) -> dict[str, str]:
     colours = {name: class_colour(label) for label, name in enumerate(class_names(summary))}
     values = radiometry(inspection.config) if inspection.config else _own_radiometry(scenes)
 
-    def draw(sample: tuple[str, Scene]) -> tuple[str, str]:
-        split, scene = sample
-        picture, part = _draw_scene(scene, values, colours)
+    def draw(sample: tuple[str, Scene, bool]) -> tuple[str, str]:
+        split, scene, whole = sample
+        picture, part = _draw_scene(scene, values, colours, whole)
         return f"{split}: {scene.name}, {scene.width:,} × {scene.height:,} px{part}", data_uri(picture)
+
+    samples = []
+    for split, scene in _choose_samples(dataset.splits):
+        needs_map = scene.area is not None and max(scene.width, scene.height) > _LARGEST_VIEW
+        samples += [(split, scene, True)] * needs_map + [(split, scene, False)]
 
     page = render(
         "inspection.html",
@@ -54,7 +60,7 @@ def inspection_files(inspection: Inspection) -> dict[str, str]:
         listed=_LISTED,
         charts=_charts(scenes),
         left_out=_left_out(inspection, values),
-        samples=map_in_threads(draw, _choose_samples(dataset.splits), "Drawing"),
+        samples=map_in_threads(draw, samples, "Drawing"),
     )
     return dict(zip(INSPECTION_FILES, (json.dumps(summary, indent=1) + "\n", page), strict=True))
 
@@ -96,14 +102,15 @@ def _choose_samples(splits: dict[str, tuple[Scene, ...]]) -> list[tuple[str, Sce
     return chosen
 
 
-def _draw_scene(scene: Scene, values: Radiometry, colours: dict[str, str]) -> tuple[Image.Image, str]:
+def _draw_scene(scene: Scene, values: Radiometry, colours: dict[str, str], whole: bool) -> tuple[Image.Image, str]:
     """The picture, and a remark on which part of the scene it shows."""
     assert scene.objects is not None
     quads, outlines = scene.objects.quads, [colours[name] for name in scene.objects.names]
-    if max(scene.width, scene.height) > _LARGEST_VIEW:
+    if max(scene.width, scene.height) > _LARGEST_VIEW and not whole:
         centre = quads[len(quads) // 2].mean(axis=0)
         return _draw_part(scene, values, centre, _LARGEST_VIEW // 2, _SAMPLE_SIDE, quads, outlines), " (a part)"
     picture, factors = open_picture(scene.image, values, _SAMPLE_SIDE)
+    veil(picture, unlabelled(scene), factors)
     draw_quads(picture, quads * factors, outlines)
     return picture, ""
 
@@ -120,6 +127,7 @@ def _draw_part(
     with open_image(scene.image, values) as image:
         part.paste(Image.fromarray(image.read(x, y, side, side)[0]))
     picture = part.resize((shown, shown))
+    veil(picture, unlabelled(scene), shown / side, (x, y))
     draw_quads(picture, (quads - (x, y)) * (shown / side), outlines)
     return picture
 

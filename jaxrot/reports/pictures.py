@@ -7,8 +7,10 @@ from functools import partial
 import numpy as np
 import PIL.Image
 
+from data_pipeline.areas import unlabelled, veil
 from data_pipeline.images import Image, Radiometry, open_image
 from data_pipeline.labels.objects import NO_OBJECTS
+from data_pipeline.scene import Scene
 from jaxrot.inference.drawing import draw_predictions, draw_quads, legend_entries, shrink
 from jaxrot.reports import mistakes
 from jaxrot.reports.mistakes import Judged, Mistake
@@ -47,15 +49,16 @@ def draw_pictures(judged: Sequence[Judged], classes: Sequence[str], radiometry: 
     return {section: [drawn[section, position] for position in range(len(plan[section]))] for section in plan}
 
 
-def _whole(image: Image) -> tuple[PIL.Image.Image, np.ndarray]:
+def _whole(image: Image, scene: Scene) -> tuple[PIL.Image.Image, np.ndarray]:
     picture, factors = shrink(image, SCENE_SIDE)
+    veil(picture, unlabelled(scene), factors)
     zoom = SCENE_SIDE // max(picture.size)  # so that outlines do not cover a small scene's objects
     return picture.resize((picture.width * zoom, picture.height * zoom)), factors * zoom
 
 
 def _detections(classes: Sequence[str], image: Image, judged: Judged) -> Picture:
     objects, counted = judged.scene.objects or NO_OBJECTS, judged.found[judged.hits | judged.false]
-    picture, factors = _whole(image)
+    picture, factors = _whole(image, judged.scene)
     draw_quads(picture, objects.quads * factors, [LABELLED] * len(objects), width=1)
     draw_predictions(picture, factors, counted)
     caption = f"{judged.scene.name}: {len(objects):,} labelled, {len(counted):,} detected"
@@ -68,7 +71,7 @@ def _outcomes(image: Image, judged: Judged) -> Picture:
         ("missed", MISSED, 2, (judged.scene.objects or NO_OBJECTS).quads[judged.missed]),
         ("false positives", FALSE, 2, judged.found.quads[judged.false]),
     ]
-    picture, factors = _whole(image)
+    picture, factors = _whole(image, judged.scene)
     for _, colour, width, quads in kinds:
         draw_quads(picture, quads * factors, [colour] * len(quads), width)
     legend = [(f"{name}: {len(quads):,}", colour) for name, colour, _, quads in kinds]

@@ -11,8 +11,9 @@ import jax
 from ml_collections import ConfigDict
 
 from data_pipeline import loader
+from data_pipeline.areas import training_record
 from data_pipeline.batch import Batch
-from data_pipeline.dataset import Dataset, fingerprint, open_dataset
+from data_pipeline.dataset import Dataset, open_dataset
 from data_pipeline.tiles.dropped_objects import report_dropped
 from data_pipeline.tiles.store import build_store
 from jaxrot.checkpoints.exports import model_ids
@@ -106,7 +107,7 @@ class Experiment:
             store = build_store(
                 scenes, data.classes, tile_spec(config), radiometry(config), data.empty_share, config.seed
             )
-            seen = {fingerprint(scene) for scene in scenes}
+            seen = {training_record(scene) for scene in scenes}
             if hosts.is_first():
                 record_inputs(self.workdir, config, self.dataset)
                 if not self.workdir.steps():

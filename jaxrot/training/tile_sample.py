@@ -20,7 +20,7 @@ from data_pipeline.polygons import Coverage
 from data_pipeline.resolution import resample_scene
 from data_pipeline.tiling import PAD_COLOUR, TileSpec, Window
 from jaxrot.config.tiles import radiometry, tile_spec
-from jaxrot.evaluation.matching import match
+from jaxrot.evaluation.matching import judged, match
 from jaxrot.evaluation.metrics import compute_metrics
 from jaxrot.evaluation.protocols import Protocol
 from jaxrot.inference.detector import Detector
@@ -45,7 +45,8 @@ class _Chosen(NamedTuple):
         found = Predictions(self.window.to_scene(found.quads), found.scores, found.labels)
         centres, corner = found.quads.mean(1), (self.scene.width, self.scene.height)
         on_cut = shapely.intersects_xy(self.cut, centres)
-        return found[((centres >= 0) & (centres < corner)).all(1) & self.window.serves(found.quads) & ~on_cut]
+        on_scene = ((centres >= 0) & (centres < corner)).all(1)
+        return judged(self.scene, found[on_scene & self.window.serves(found.quads) & ~on_cut])
 
 
 class TileSample:
@@ -98,8 +99,5 @@ def _shuffled(windows: Sequence[tuple[Scene, Window]]) -> Iterator[_Chosen]:
         shares = Coverage(objects.quads).shares(window.x, window.y, window.width, window.height)
         whole = (shares >= _WHOLE) & window.serves(objects.quads)
         if (whole & ~objects.difficult).any():
-            sought = Objects(
-                objects.quads[whole], tuple(itertools.compress(objects.names, whole)), objects.difficult[whole]
-            )
             cut = shapely.convex_hull(shapely.multipoints(objects.quads[(shares > 0) & (shares < _WHOLE)]))
-            yield _Chosen(scene, window, sought, shapely.union_all(cut))
+            yield _Chosen(scene, window, objects[whole], shapely.union_all(cut))

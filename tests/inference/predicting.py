@@ -18,11 +18,11 @@ SCENE = plant(290, 200, BOXES, [0, 1, 0])
 UTM = Affine(1, 0, 5e5, 0, -1, 5e6)
 
 
-def predict(out, *inputs, formats=(), run="a run", weights="last", min_score=None, cuts=(), **keys):
+def predict(out, *inputs, formats=(), run="a run", weights="last", min_score=None, cuts=(), aoi=None, **keys):
     outputs = Outputs(out, Origin("predict", Path("/runs", run), (f"{run}: {weights}", run)))
     detector = make_detector(**keys)
     detector.min_scores = dict(cuts)
-    predict_files(detector, find_images(inputs, out).images, outputs, Request(formats, min_score))
+    predict_files(detector, find_images(inputs, out).images, outputs, Request(formats, min_score, aoi=aoi))
 
 
 def save(path, pixels=SCENE):

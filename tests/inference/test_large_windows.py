@@ -91,8 +91,8 @@ def test_images_of_many_sizes_share_batches_and_keep_their_order():
 @pytest.mark.parametrize("window", [0, 192])
 def test_windows_outside_a_region_are_skipped(window):
     detector = make_detector(predict__window=window)
-    assert_found(detector.predict(plant(380, 280, BOXES), region=lambda _: shapely.box(375, 275, 380, 280)), BOXES[3:])
-    assert len(detector._network.calls) == 1
+    assert_found(detector.predict(plant(380, 280, BOXES), aoi=shapely.box(320, 230, 380, 280)), BOXES[3:])
+    assert len(detector._network.calls) == (1 if window else 2)
 
 
 def test_a_large_window_has_room_for_as_many_objects_as_its_tiles():

@@ -1,5 +1,6 @@
 """Which files each format has, and what an image's detections put into them."""
 
+import functools
 import io
 import logging
 import os
@@ -9,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from data_pipeline.areas import outside, veil
 from data_pipeline.errors import InputError
+from jaxrot.inference.areas import Aoi, area_geojson
 from jaxrot.inference.cuts import MinScore
 from jaxrot.inference.dota_files import result_texts
 from jaxrot.inference.drawing import annotate
@@ -29,6 +32,10 @@ class Joint(NamedTuple):
     join: Callable[[Mapping[str, Any], Sequence[str]], Sequence[str | bytes]]  # (parts by place, classes) -> contents
 
 
+def _area_file(folder: str, image: ImageNames) -> str:
+    return to_file_name(f"{folder}/{image.label}.aoi.geojson")
+
+
 OWN_FILES: dict[str, Callable[[ImageNames], str]] = {  # the formats with a file for each image, and its name
     "png": lambda image: f"{file_safe(image.name)}.png",
     "geojson": lambda image: f"{file_safe(image.name)}.geojson",
@@ -36,6 +43,9 @@ OWN_FILES: dict[str, Callable[[ImageNames], str]] = {  # the formats with a file
     "yolo": lambda image: to_file_name(f"yolo/labels/{image.label}.txt"),
     "labelme": lambda image: to_file_name(f"labelme/{image.label}.json"),
 }
+# Labels of a part of an image say which part, or training would take the rest for background.
+AREA_KINDS = {f"{kind}-area": kind for kind in ("dota-labels", "yolo", "cvat", "labelme")}
+OWN_FILES |= {kind: functools.partial(_area_file, folder) for kind, folder in AREA_KINDS.items()}
 JOINT_FILES = {
     "counts": Joint(("counts.csv", "label-next.csv"), lambda parts, _: tables.count_tables(parts)),
     "csv": Joint(("detections.csv",), lambda parts, _: [tables.columns_csv(parts)]),
@@ -59,10 +69,12 @@ class Request(NamedTuple):
     asked: Collection[str] = ()  # as `--format` gave them; none for the default ones
     min_score: MinScore | None = None  # None: "best", but DOTA's result files and GeoJSON keep every detection
     picture_score: float | None = None  # in place of `min_score`, for pictures
+    aoi: Aoi = None
 
     @property
     def formats(self) -> set[str]:
-        return {*(self.asked or DEFAULT_FORMATS), *["counts"] * ("csv" in self.asked)}
+        areas = (kind for kind, beside in AREA_KINDS.items() if beside in self.asked)
+        return {*(self.asked or DEFAULT_FORMATS), *["counts"] * ("csv" in self.asked), *areas}
 
     @property
     def cut(self) -> MinScore:
@@ -86,6 +98,8 @@ class Request(NamedTuple):
             "yolo": lambda: labels.yolo_labels(confident),
             "labelme": lambda: labels.labelme_labels(confident, _seen_from(out / OWN_FILES["labelme"](names), image)),
         }
+        if found.area is not None:
+            files |= dict.fromkeys(AREA_KINDS, lambda: area_geojson(found.area, found.georeference))
         parts: dict[str, Callable[[], Any]] = {
             "csv": lambda: tables.detection_columns(confident, located),
             "gpkg": lambda: geopackage.image_part(confident, located),
@@ -102,6 +116,7 @@ class Request(NamedTuple):
 def _picture(found: ImagePredictions) -> bytes:
     assert found.preview
     (picture, factors), buffer = found.preview, io.BytesIO()
+    veil(picture, outside(found.area), factors)
     annotate(picture, factors, found, found.classes)
     picture.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
