@@ -55,6 +55,7 @@ def inspection_files(inspection: Inspection) -> dict[str, str]:
         "inspection.html",
         title=f"Dataset {dataset.root.resolve().name}",
         summary=summary,
+        images=len({scene.image for scene in scenes}),
         colours=colours,
         problems=inspection.problems,
         listed=_LISTED,

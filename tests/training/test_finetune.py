@@ -104,6 +104,16 @@ def test_each_of_retinanets_anchors_keeps_its_old_classes(workdir):
             assert not new[name][..., 4 * anchor + 1].any()
 
 
+def test_the_exact_head_keeps_its_old_classes_in_every_layer(workdir):
+    old, new = map(flatten_dict, with_a_class_added(workdir, "exact_sa3"))
+    grown = [path for path in old if old[path].shape != new[path].shape]
+    assert {path[-2] for path in grown} == {"classes", "shifts", "shapes"}
+    for path in grown:
+        each = {"shifts": 2, "shapes": 3}.get(path[-2], 1)
+        np.testing.assert_array_equal(new[path][..., :each], old[path][..., 2 * each : 3 * each])
+        np.testing.assert_array_equal(new[path][..., 2 * each : 3 * each], old[path][..., :each])
+
+
 def test_a_users_head_with_one_output_a_class_declares_nothing():
     fresh, trained = ({("params", "head", "classes", "bias"): np.array(v)} for v in ([0.0] * 3, [1.0, 2.0]))
     before, after = (small("examples/centre_config.py", f"data.classes={names}") for names in ("a,b", "b,c,a"))
