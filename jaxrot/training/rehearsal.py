@@ -87,7 +87,7 @@ def _predict(detector: Detector, planned: Sequence[_Inputs], quota: float) -> tu
     chosen = list(_choose(planned, quota))
     regions = iter([region for _, region in chosen])
     began = time.monotonic()
-    for _ in detector.predict_each([each.scene.image for each, _ in chosen], region=lambda _: next(regions)):
+    for _ in detector.predict_each([each.scene.image for each, _ in chosen], aoi=lambda _: next(regions)):
         pass
     return sum(each.pixels(region) for each, region in chosen), time.monotonic() - began
 
