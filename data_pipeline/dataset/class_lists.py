@@ -39,7 +39,7 @@ def yolo_folders(labels: Iterable[Path], files: Sequence[Path], description: Pat
     found = {}
     for folder, own in folders.items():
         above = (by_folder[each] for each in (folder, *folder.parents) if each in by_folder)
-        nearest = next(above, description or next(iter(by_folder.values()), None))
+        nearest = next(above, description or (lists[0] if len(lists) == 1 else None))
         starts = (read_start(path) for path in own if path.name.lower() not in _LISTS)
         filled = list(islice(filter(bytes.strip, starts), _SNIFFED))
         if nearest and (nearest == description or not filled or any(map(has_yolo_rows, filled))):

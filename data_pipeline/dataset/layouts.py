@@ -1,7 +1,7 @@
 """Which files form which split: as a data.yaml says, or lists in ImageSets, or catalogues, or the folders' names."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +23,7 @@ from data_pipeline.dataset.label_files import (
 )
 from data_pipeline.dataset.yolo_layout import find_data_yaml, read_data_yaml
 from data_pipeline.errors import InputError
+from data_pipeline.images import read_georeference
 from data_pipeline.labels.entries import Entry
 from data_pipeline.labels.formats import is_dota_folder, is_layer, looks_like_labels
 from data_pipeline.labels.objects import caseless, read_list
@@ -110,10 +111,10 @@ def _find_splits(layout: Layout, files: list[Path], wanted: Sequence[str], versi
     image_names = set(map(name_key, images))
     claim_images(catalogues, images, root, claims, not image_names.isdisjoint(map(name_key, labels)))
 
-    # Where images have layers of their own, one that is named after none has lost its image.
+    # Where images have layers of their own, one of that format that is named after none has lost its image.
     layers = [label for label in labels if is_layer(label) and looks_like_labels(label)]
-    shared = [layer for layer in layers if name_key(layer) not in image_names]
-    shared = shared if len(image_names & set(map(name_key, layers))) < 2 else []
+    own = Counter(layer.suffix for layer in layers if name_key(layer) in image_names)
+    shared = dict.fromkeys(layer for layer in layers if name_key(layer) not in image_names and own[layer.suffix] < 2)
     labels = [label for label in labels if label not in shared]
     splits = (
         _listed_splits(lists, images, labels, claims) if lists else _folder_splits(root, images, labels, claims, wanted)
@@ -121,7 +122,10 @@ def _find_splits(layout: Layout, files: list[Path], wanted: Sequence[str], versi
     for layer in shared:
         _share(layer, splits, layout)
     for name, problems in claims.problems.items():
-        (splits[name].problems if name in splits else layout.problems).found += problems.found
+        if name and UNSPLIT not in splits and problems.found:  # A fault in `test` does not stop training.
+            splits.setdefault(name, SplitFiles()).problems.found += problems.found
+        else:
+            layout.problems.found += problems.found
 
     aliases = layout.aliases
     is_hrsc = any("allimages" in folders_of(image, root) for image in images[:1])
@@ -177,12 +181,28 @@ def _share(layer: Path, splits: dict[str, SplitFiles], layout: Layout) -> None:
     ]
     nearby = ([each for each in placed if each[1].is_relative_to(folder)] for folder in layer.parents)
     covered = next(filter(None, nearby), [])
-    for split, image in covered:
+    placeable = [(split, image) for split, image in covered if _takes_layer(split, image)]
+    for split, image in placeable:
         split.more.setdefault(image, []).append(layer)
-    layout.shared[layer] = list(dict.fromkeys(image for _, image in covered))
+    layout.shared[layer] = list(dict.fromkeys(image for _, image in placeable))
     if not covered:
         message = f"its images are missing. Add them as {IMAGE_FORMATS}, or remove this file."
         layout.problems.error("label file without an image", layer, None, message)
+    elif not placeable:
+        layout.problems.warning(
+            "labels of other images", layer, None, "no image has a georeference, so it is not used."
+        )
+
+
+def _takes_layer(split: SplitFiles, image: Path) -> bool:
+    """Plain pictures with labels of their own may lie among the rasters."""
+    own = split.sources(image)
+    if all(isinstance(each, Path) and (is_layer(each) or not looks_like_labels(each)) for each in own):
+        return True
+    try:
+        return read_georeference(image) is not None
+    except InputError:  # which reading the split reports
+        return False
 
 
 def _folder_splits(
@@ -191,8 +211,12 @@ def _folder_splits(
     """An image is in the splits that catalogues give it, or else in that of its folder."""
     claimed = {image: {split for split, _ in own if split} for image, own in claims.entries.items()}
     claimed_splits = set().union(*claimed.values())
-    if claimed_splits == {"train"} and not any(named_split(image, root) for image in images):
-        claimed, claimed_splits = {}, set()  # Some tools call their one file `train`.
+    is_asked = set(wanted) == claimed_splits != {"train"}
+    if len(claimed_splits) == 1 and not (is_asked or any(named_split(image, root) for image in images)):
+        claimed, claimed_splits = (
+            {},
+            set(),
+        )  # The name of an only file, such as `train` or `test-project`, splits nothing.
     # Beside splits with the usual names, a folder with images of its own is a split under its own name.
     tops = {path.parts[len(root.parts)] for path in images if folders_of(path, root) and not named_split(path, root)}
     tops -= {image.parts[len(root.parts)] for image, own in claimed.items() if own}

@@ -1,5 +1,6 @@
 """Reads the scenes of one split, and says why if it has no labels."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -97,6 +98,9 @@ def check_unlabelled(layout: Layout, split: str, is_trained_on: bool, problems: 
     files, root = layout.splits[split], layout.root
     if files.is_labelled or not files.labels:
         return
+    if any(problem.kind == "unreadable label file" for problem in (*files.problems.found, *problems.found)):
+        problems.found += files.problems.found  # Its labels are in a catalogue that is broken.
+        return
     where = "" if split == UNSPLIT else f" for the split `{split}`"
     names = set(map(name_key, files.labels))
     if other := next((label for label in layout.other_versions if name_key(label) in names), None):
@@ -137,6 +141,10 @@ def _list_paths(paths: Sequence[Path], root: Path) -> str:
 
 
 def _size(image: Path, problems: Problems) -> tuple[int, int] | None:
+    if not os.path.lexists(image):  # only in scoring, which can do without most images
+        message = f"the image {image.stem} is missing, and YOLO's labels are shares of its sides. Add the images."
+        problems.error("missing image", image.parent, None, message)
+        return None
     try:
         return image_facts(image)[:2]
     except InputError as error:

@@ -71,12 +71,15 @@ def _add_shape(file: LabelFile, each: dict[str, Any], name: str, form: str) -> N
     others = {key: value for key, value in (each | attributes).items() if key not in _KNOWN}
     difficult = is_set(others.get("difficult")) or is_set(others.get("ignore"))
     name = CROWD if is_set(each.get("iscrowd")) else name
-    shapes = [value for key, value in others.items() if isinstance(value, list) and value and SHAPE_WORD.search(key)]
-    box = parse_numbers(np.ravel(shapes[0]).tolist() if shapes else each.get("bbox") or ())
+    shapes = [np.ravel(value) for key, value in others.items() if isinstance(value, list) and SHAPE_WORD.search(key)]
+    shapes = [shape for shape in shapes if len(shape) > 4]  # such as `rbbox` or `poly`
+    box = parse_numbers(shapes[0].tolist() if shapes else each.get("bbox") or ())
     (degrees,) = parse_numbers([attributes.get("rotation") or 0])
-    angles = [value for key, value in others.items() if TURN_WORD.search(key) and type(value) in (int, float)]
-    if len(box) == 4 and "rotation" not in attributes and angles and (angles[0] or file.options.coco_boxes):
-        box, form = [*box, angles[0]], file.options.coco_boxes
+    angle = parse_score(value for key, value in others.items() if TURN_WORD.search(key))
+    if len(box) == 4 and "rotation" not in attributes and angle is not None and (angle or file.options.coco_boxes):
+        box = [*box, angle]
+    if box != each.get("bbox"):  # Only there does the file show which tool it is from.
+        form = file.options.coco_boxes
 
     segmentation = each.get("segmentation")
     if isinstance(segmentation, list) and any(segmentation):

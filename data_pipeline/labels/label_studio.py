@@ -71,9 +71,10 @@ def _image_names(data: dict[str, Any]) -> tuple[str, str]:
 def _add_objects(regions: list[dict[str, Any]], line: int, names: tuple[str, ...], file: LabelFile) -> None:
     for number, region in enumerate(regions, start=1):
         with file.entry(line, f"region {number} of {names[0][-60:]}"), in_form_of("Label Studio"):
-            labels = [name for key in region if key.endswith("labels") for name in region[key]]
-            labels = list(dict.fromkeys(labels or region.get("choices") or [region.get("from_name", "")]))
-            if len(labels) > 1:
+            listed = [region[key] for key in region if key.endswith("labels")]
+            listed += [region["choices"]] if "choices" in region else []
+            labels = listed[0] if listed else [region.get("from_name", "")]  # A bare <Rectangle> has only its name.
+            if len(labels) != 1:
                 raise BadLabel(f"it has {len(labels)} labels. Give it one.")
             name = str(labels[0])
             across, down = (side / 100 for side in parse_numbers([region[key] for key in _SIZE]))

@@ -136,7 +136,8 @@ def _class_source(layer: Layer, file: LabelFile, alone: bool) -> tuple[str, str]
     if wanted in ("layer", "none"):
         return "", layer.name if wanted == "layer" else _SINGLE_CLASS
     # Detections have their classes in `class`, whatever the column of the labels that they were learnt from.
-    key = next((key for key in (CLASS_PROPERTIES[:1] if wanted else CLASS_PROPERTIES) if key in used), "")
+    usual = ("class",) * ("score" in used) if wanted else CLASS_PROPERTIES
+    key = next((key for key in usual if key in used), "")
     if not key and (wanted or used - _PLAIN_PROPERTIES or not alone):
         raise BadLabel(f"no property {f'is called `{wanted}`' if wanted else 'names the class'}. {columns}")
     if key == "name":

@@ -221,6 +221,7 @@ class LabelFile:
                 f"a {str(kind)[:30]} gives no box. Draw it as a box or a polygon, or leave its class out with "
                 f"--config.data.drop_classes={name[:60]!r}."
             )
+        self.add([0.0] * 8, name)  # to be counted and dropped with the rest of its class
 
     def add_outline(self, points: Any, name: str, difficult: bool = False) -> None:
         """Adds the current entry from [K, 2] in pixels. Four corners stay; others give their smallest rectangle."""
