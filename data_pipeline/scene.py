@@ -34,6 +34,7 @@ class Scene:
     label_file: Path | None = None
     ignored: tuple[shapely.Geometry, ...] = ()  # valid polygons, in scene pixels
     area: shapely.Geometry | None = None  # where the labels are complete, in scene pixels; None: everywhere
+    facts: "ImageFacts | None" = None  # as they were when its dataset was opened
 
 
 class ImageFacts(NamedTuple):
@@ -72,7 +73,7 @@ def image_facts(path: Path) -> ImageFacts:
 
 def fingerprint(scene: Scene) -> str:
     """A hash of the image's content, which tells a scene under any name."""
-    return image_facts(scene.image).sha256
+    return (scene.facts or image_facts(scene.image)).sha256
 
 
 def content_key(scene: Scene) -> str:

@@ -78,7 +78,7 @@ def check_splits(splits: Mapping[str, Sequence[Scene]], problems: Problems) -> N
         if other_name != name and not are_apart(scene, other):
             message = f"this scene is in `{name}` and, as {other.image}, in `{other_name}`. Keep it in one."
             problems.warning("scene in two splits", scene.image, None, message)
-    if len({name for name, _ in placed}) > 1:
+    if len({name for name, _ in placed}) > 1 and any(not s.facts or s.facts.pixel_size for _, s in placed):
         overlaps = find_footprints([scene for _, scene in placed]).overlaps.tolist()
         crossing = {
             later: earlier for later, earlier in overlaps if earlier < later and placed[earlier][0] != placed[later][0]

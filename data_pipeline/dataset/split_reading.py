@@ -17,7 +17,7 @@ from data_pipeline.labels.objects import NO_OBJECTS, LabelFile
 from data_pipeline.labels.options import LabelOptions
 from data_pipeline.parallel import map_in_threads
 from data_pipeline.problems import SHOWN, Problems
-from data_pipeline.scene import Scene, image_facts
+from data_pipeline.scene import ImageFacts, Scene, image_facts
 
 
 def read_split(layout: Layout, split: str, options: LabelOptions, problems: Problems, decode: bool) -> list[Scene]:
@@ -36,13 +36,15 @@ def read_split(layout: Layout, split: str, options: LabelOptions, problems: Prob
         return isinstance(source, Path) and (is_layer(source) or bool(_yolo_names(layout, source)))
 
     opened = [image for image, own in sources.items() if decode or any(map(needs_image, own))]
-    found = map_in_threads(lambda image: _size(image, problems), opened, f"Checking {split}")
-    sizes = dict.fromkeys(sources, (0, 0)) | dict(zip(opened, found, strict=True))
+    found = map_in_threads(lambda image: _facts(image, problems), opened, f"Checking {split}")
+    all_facts = dict(zip(opened, found, strict=True))
     scenes = []
     for (image, own), name in zip(sources.items(), scene_names(list(sources), layout.root), strict=True):
-        scene = Scene(name, image, *(sizes[image] or (0, 0)), None)
+        facts = all_facts.get(image)
+        is_readable = facts is not None or image not in all_facts
+        scene = Scene(name, image, *(facts[:2] if facts else (0, 0)), None, facts=facts)
         # The labels of an unreadable image are still read, so that their faults are reported in the same go.
-        readable = [source for source in own if sizes[image] or isinstance(source, Entry) or not is_layer(source)]
+        readable = [source for source in own if is_readable or isinstance(source, Entry) or not is_layer(source)]
         parts = [_read(scene, source, layout, options, problems, alone=len(own) == 1) for source in readable]
         if not own and is_labelled:
             if is_yolo:
@@ -54,7 +56,7 @@ def read_split(layout: Layout, split: str, options: LabelOptions, problems: Prob
                 problems.warning("unlabelled image", image, None, "it has no label file, so it is left out. Label it.")
                 continue
             scene = replace(scene, objects=NO_OBJECTS)
-        if sizes[image]:
+        if is_readable:
             scenes += parts or [scene]
     return scenes
 
@@ -140,13 +142,13 @@ def _list_paths(paths: Sequence[Path], root: Path) -> str:
     return listed + (f" and {len(paths) - SHOWN:,} more" if len(paths) > SHOWN else "")
 
 
-def _size(image: Path, problems: Problems) -> tuple[int, int] | None:
+def _facts(image: Path, problems: Problems) -> ImageFacts | None:
     if not os.path.lexists(image):  # only in scoring, which can do without most images
         message = f"the image {image.stem} is missing, and YOLO's labels are shares of its sides. Add the images."
         problems.error("missing image", image.parent, None, message)
         return None
     try:
-        return image_facts(image)[:2]
+        return image_facts(image)
     except InputError as error:
         problems.error("unreadable image", image, None, str(error).removeprefix(f"{image}: "))
         return None

@@ -3,6 +3,9 @@
 import math
 import re
 
+import numpy as np
+
+from data_pipeline.boxes import box_corners
 from data_pipeline.labels.objects import BadLabel
 
 # In the name of a field that may hold an angle, or coordinates.
@@ -14,10 +17,8 @@ def turned_box(cx: float, cy: float, width: float, height: float, angle: float) 
     """x1, y1, ..., x4, y4. The angle is in radians, clockwise on screen."""
     if not abs(angle) <= 4 * math.pi:
         raise BadLabel(f"the angle {angle:g} is not in radians. Multiply degrees by π / 180.")
-    turn = complex(math.cos(angle), math.sin(angle))
-    signs = (-1, -1), (1, -1), (1, 1), (-1, 1)
-    offsets = (complex(across * width / 2, down * height / 2) * turn for across, down in signs)
-    return [value for offset in offsets for value in (cx + offset.real, cy + offset.imag)]
+    with np.errstate(invalid="ignore", over="ignore"):  # `LabelFile.add` refuses corners that are not finite
+        return box_corners(np.array([cx, cy, width, height, angle], np.float64)).ravel().tolist()
 
 
 def turned_rect(left: float, top: float, right: float, bottom: float, degrees: float = 0) -> list[float]:

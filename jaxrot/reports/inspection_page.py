@@ -30,6 +30,7 @@ _SAMPLE_SIDE = 1024
 _CLOSE_UPS = 5  # for each reason to leave an object out
 _CLOSE_UP_SIDE = 256
 _LARGEST_VIEW = 4096  # scene pixels: a larger scene is shown by a part of it, or its labels would be dots
+_CALIBRATED = 1000  # images at most, that the pictures' stretch is fitted on without a config
 _LISTED = 500  # problems of one kind on the page; dataset.json has all
 
 
@@ -68,7 +69,7 @@ def inspection_files(inspection: Inspection) -> dict[str, str]:
 
 def _own_radiometry(scenes: Sequence[Scene]) -> Radiometry:
     try:
-        return fit_radiometry([scene.image for scene in scenes])
+        return fit_radiometry([scene.image for scene in scenes[:: 1 + len(scenes) // _CALIBRATED]])
     except InputError:  # the images do not share a range, so each is shown by its own
         return Radiometry()
 
