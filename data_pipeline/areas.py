@@ -35,7 +35,7 @@ def without_ignored(scene: Scene) -> Scene:
     """The scene without the objects that lie mostly in its ignored regions."""
     if not (scene.ignored and scene.objects):
         return scene
-    shapes, ignored = to_polygons(scene.objects.quads), shapely.union_all(scene.ignored)
+    shapes, ignored = to_polygons(scene.objects.quads), shapely.union_all(polygon_parts(np.array(scene.ignored)))
     kept = ~shapely.intersects(ignored, shapes)
     kept[~kept] = 2 * shapely.area(shapes[~kept] & ignored) <= shapely.area(shapes[~kept])
     return _keep(scene, kept)
@@ -59,7 +59,7 @@ def unlabelled(scene: Scene) -> shapely.Geometry | None:
     """
     if scene.area is None and not scene.ignored:
         return None
-    ignored = np.array(scene.ignored, object)
+    ignored = polygon_parts(np.array(scene.ignored, object))
     unknown = shapely.union_all([*ignored, outside(scene.area)])
     if not scene.objects:
         return _prepared(unknown)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from data_pipeline import limits
 from data_pipeline.cache import cache_dir, cache_root
-from data_pipeline.dataset.areas import Areas
 from data_pipeline.dataset.checks import check_boxes, check_splits, check_units
 from data_pipeline.dataset.class_mapping import ClassMapping
 from data_pipeline.dataset.classes import infer_classes, spell_as
@@ -81,8 +80,7 @@ def survey_dataset(
     if len(set(map(caseless, classes))) < len(classes):
         raise InputError(f"data.classes names a class twice: {tuple(classes)}. Letter case does not count.")
     mapping = ClassMapping(options, classes)
-    areas = Areas(root.parent if root.is_file() else root, options.aoi)
-    layout = find_layout(root, expected, options.dota_version, decode, areas.files)
+    layout = find_layout(root, expected, options.dota_version, decode, options.aoi)
     problems, is_unsplit = layout.problems, list(layout.splits) == [UNSPLIT]
     sources = _choose_splits(root, layout, expected, others, problems)
     if is_unsplit and not (decode or expected):
@@ -110,7 +108,9 @@ def survey_dataset(
         return check_boxes(scene, problems, options.heading) if decode else scene
 
     checked = {name: join_labels(list(map(check, scenes)), problems) for name, scenes in read.items()}
-    checked = {name: areas.confine(own, read[name], is_unsplit, is_held_out, problems) for name, own in checked.items()}
+    checked = {
+        name: layout.areas.confine(own, read[name], is_unsplit, is_held_out, problems) for name, own in checked.items()
+    }
     mapping.describe(problems)
     for note in problems.notes():
         logger.info("%s", note)

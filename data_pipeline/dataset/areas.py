@@ -10,7 +10,7 @@ import shapely
 
 from data_pipeline import limits
 from data_pipeline.areas import confine, in_area, without_ignored
-from data_pipeline.dataset.label_files import is_image, list_files, name_key, named_split
+from data_pipeline.dataset.label_files import is_image, name_key, named_split
 from data_pipeline.dataset.labelled_ground import DRAW_IT, GUESSED, confine_to_labels, ground_around
 from data_pipeline.errors import InputError
 from data_pipeline.images import read_georeference
@@ -26,12 +26,12 @@ EVERYWHERE = "all"
 class Areas:
     """Which files say where each image of a dataset is labelled."""
 
-    def __init__(self, root: Path, aoi: str):
-        """`aoi` is a file, looked for in `root` first; or `EVERYWHERE`; or empty, for the files that are so named."""
+    def __init__(self, root: Path, files: Sequence[Path], aoi: str):
+        """`aoi` may name the one file to use, in `root` first. With `EVERYWHERE`, no area is guessed."""
         self.files: set[Path] = set()  # those in `root` that hold nothing else, and so are no labels
-        self._root, self._is_used = root, aoi.lower() != EVERYWHERE
+        self._root, self._guesses = root, aoi.lower() != EVERYWHERE
+        aoi = aoi if self._guesses else ""
         self._by_image: dict[Path, list[AreaFile]] = defaultdict(list)
-        files = list_files(root) if root.is_dir() else []
         self._images = defaultdict(list)
         for image in filter(is_image, files):
             self._images[name_key(image)].append(image)
@@ -44,7 +44,7 @@ class Areas:
                 self._add_layers(path)
 
         self._chosen = None
-        if aoi and self._is_used:
+        if aoi:
             path = Path(aoi).expanduser()
             self._chosen = open_area(path := root / path if (root / path).exists() else path)
             if len(self._chosen.layers) == len(layer_names(path)):
@@ -74,8 +74,6 @@ class Areas:
     ) -> tuple[Scene, ...]:
         """A split's scenes within their areas, without those that lie outside. `parts` has each label file's own."""
         scenes = [without_ignored(scene) for scene in scenes]
-        if not self._is_used:
-            return tuple(scenes)
         files = {scene: [self._chosen] if self._chosen else self._by_image.get(scene.image, []) for scene in scenes}
         labelled = [scene for scene in scenes if scene.objects is not None]
         sources = defaultdict(list)
@@ -84,8 +82,9 @@ class Areas:
         confined = {s: _confine(s, files[s], sources[s.image], problems) for s in labelled if files[s]}
 
         is_alone = is_unsplit and len(scenes) == 1
-        drawn = {file for file in {scene.label_file for scene in labelled} if file and is_layer(file)}
-        mosaics = [s for s in labelled if not files[s] and (s.label_file in drawn or (is_alone and is_held_out))]
+        unsaid = [scene for scene in labelled if self._guesses and not files[scene]]
+        drawn = {file for file in {scene.label_file for scene in unsaid} if file and is_layer(file)}
+        mosaics = [scene for scene in unsaid if scene.label_file in drawn or (is_alone and is_held_out)]
         confined |= confine_to_labels(mosaics, is_alone, problems)
         kept = tuple(scene for scene in (confined.get(s, s) for s in scenes) if scene.area is None or scene.area.area)
         if scenes and not kept:

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from data_pipeline.dataset.areas import Areas
 from data_pipeline.dataset.catalogues import Claims, claim_images, read_catalogues, written_path
 from data_pipeline.dataset.class_lists import yolo_folders
 from data_pipeline.dataset.dota_versions import choose_version, folder_version
@@ -47,6 +48,7 @@ class Layout:
     dota_version: str = ""  # as the folders' names give it
     other_versions: list[Path] = field(default_factory=list)  # label files that are passed over for that one's
     problems: Problems = field(default_factory=Problems)  # of no one split
+    areas: Areas = field(init=False)
 
 
 def find_layout(
@@ -54,7 +56,7 @@ def find_layout(
     wanted: Sequence[str] = (),
     dota_version: str = "",
     needs_images: bool = True,
-    not_labels: Set[Path] = frozenset(),
+    aoi: str = "",
 ) -> Layout:
     """Recognises a dataset folder from its files' names. `root` may also be a data.yaml.
 
@@ -69,8 +71,12 @@ def find_layout(
     if description and (splits := read_data_yaml(description)):
         layout.splits = {UNSPLIT: splits["train"]} if list(splits) == ["train"] else splits
         layout.dota_version = folder_version(layout.root)
+        named = [path for split in splits.values() for pair in split.labels.items() for path in pair if path]
+        folders = sorted(filter(Path.is_dir, {layout.root, *(path.parent for path in named)}))
+        layout.areas = Areas(layout.root, [path for folder in folders for path in sorted(folder.glob("[!.]*"))], aoi)
     elif layout.root.is_dir():
-        files = [path for path in list_files(layout.root) if path not in not_labels]
+        layout.areas = Areas(layout.root, files := list_files(layout.root), aoi)
+        files = [path for path in files if path not in layout.areas.files]
         _find_splits(layout, files, wanted, dota_version, needs_images)
     else:
         raise InputError(f"{root}: this is a file. Name the dataset's folder, unpacked.")

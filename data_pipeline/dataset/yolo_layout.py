@@ -9,6 +9,7 @@ from data_pipeline.dataset.label_files import SPLIT_NAMES, SplitFiles, is_image,
 from data_pipeline.errors import InputError
 from data_pipeline.labels.formats import is_dota_folder
 from data_pipeline.labels.objects import read_list
+from data_pipeline.labels.vector_files import VECTOR_SUFFIXES, is_area_name
 from data_pipeline.problems import Problems
 
 logger = logging.getLogger(__name__)
@@ -90,6 +91,7 @@ def _split_files(places: list[Path]) -> SplitFiles:
                 problems.error("missing image", place, line, f"{entry} is not found. Add it, or delete the line.")
     folders = {twin for folder in {image.parent for image in images} for twin in _label_folders(folder)}
     labels = sorted(path for folder in folders for path in folder.glob("[!.]*") if is_label(path))
+    labels = [path for path in labels if path.suffix.lower() not in VECTOR_SUFFIXES or not is_area_name(path.stem)]
     split = pair_files(list(dict.fromkeys(images)), labels, report_orphans=all(place.is_dir() for place in places))
     split.problems.found += problems.found
     return split

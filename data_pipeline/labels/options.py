@@ -22,7 +22,7 @@ class LabelOptions:
     rename_classes: tuple[str, ...] = ()  # "OLD=NEW"
     drop_classes: tuple[str, ...] = ()  # their objects are background
     ignore_classes: tuple[str, ...] = ()  # their objects are regions to ignore
-    aoi: str = ""  # a file of the areas where labels are complete, or "all"; empty: the files and layers so named
+    aoi: str = ""  # a file of the areas where labels are complete, in place of those so named; "all": guess none
     model_classes: tuple[str, ...] = ()  # a model has these, so they are classes even if called `DontCare`
     heading: bool = False  # the first edge is the front, so corners are numbered by what the label says of that
 

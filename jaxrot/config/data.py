@@ -13,7 +13,7 @@ def data_defaults() -> ConfigDict:
     c.eval_split = "val"
     c.classes = ()  # empty: from the data
     c.protocol = ""  # empty: from the data
-    c.aoi = ""  # a file of the areas where labels are complete, or "all"; empty: the files and layers named `aoi`
+    c.aoi = ""  # a file of the areas where labels are complete, in place of those named `aoi`; "all": guess none
     c.min_label_score = placeholder(float)  # objects that have a score are labels from this score up
     c.class_property = ""  # a layer's column of classes, "layer" for its name, or "none"; empty: the usual column
     c.coco_boxes = ""  # what COCO's five numbers are, such as "centre-degrees-anticlockwise"; empty: as the file shows

@@ -3,6 +3,7 @@
 Whole scenes would not do: one of them can cost more than all that a short run can spare.
 """
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -93,10 +94,11 @@ def _main_shape(windows: Sequence[Window], spec: TileSpec) -> Shape:
 
 
 def _shuffled(windows: Sequence[tuple[Scene, Window]]) -> Iterator[_Chosen]:
+    coverage = functools.cache(lambda scene: Coverage(scene.objects.quads))
     for index in np.random.default_rng(0).permutation(len(windows)):
         scene, window = windows[index]
         objects = scene.objects or NO_OBJECTS
-        shares = Coverage(objects.quads).shares(window.x, window.y, window.width, window.height)
+        shares = coverage(scene).shares(window.x, window.y, window.width, window.height)
         whole = (shares >= _WHOLE) & window.serves(objects.quads)
         if (whole & ~objects.difficult).any():
             cut = shapely.convex_hull(shapely.multipoints(objects.quads[(shares > 0) & (shares < _WHOLE)]))

@@ -48,7 +48,7 @@ def used(root, aoi=""):
     ("file", "name", "aoi"),
     [
         ("labels.gpkg", "AOI", ""),
-        ("aoi.gpkg", "polygons", ""),
+        ("aoi.gpkg", "polygons", "all"),
         ("AOI.geojson", "x", ""),
         ("areas/west_aoi.shp", "west_aoi", ""),
         ("mosaic.aoi.geojson", "x", ""),
@@ -121,6 +121,16 @@ def test_a_plain_pictures_area_is_in_its_pixels(tmp_path):
     w.put(tmp_path / "a.aoi.geojson", w.collection([w.feature(w.corners((200, 200, 300, 300, 0)))]))
     with pytest.raises(InputError, match="no georeference"):
         open_dataset(tmp_path)
+
+
+def test_an_area_is_found_beside_the_labels_that_a_data_yaml_names(tmp_path):
+    w.put(tmp_path / "data.yaml", "train: images/train\nval: images/val\nnames: [car, storage tank]\n")
+    for split in ("train", "val"):
+        w.picture(tmp_path / f"images/{split}/a.png")
+        w.put(tmp_path / f"labels/{split}/a.txt", w.yolo(w.BOXES))
+    area = {"type": "Feature", "geometry": shapely.geometry.mapping(shapely.box(0, 0, 60, 90))}
+    w.put(tmp_path / "labels/val/aoi.geojson", json.dumps(area))
+    assert [len(scene.objects) for (scene,) in open_dataset(tmp_path).splits.values()] == [3, 2]
 
 
 def test_an_area_that_is_missing_or_elsewhere_is_refused(tmp_path):
