@@ -57,13 +57,18 @@ def claim_images(
             claims.problems[own_split].warning("labels of other images", path, None, message)
             continue
         has_subsets = any(entry.subset.lower() in SPLIT_NAMES for entry in entries)
-        for entry, name in zip(entries, written, strict=True):
-            split = (has_subsets and SPLIT_NAMES.get(entry.subset.lower(), entry.subset)) or own_split
-            if name is None:
+        splits = [(has_subsets and SPLIT_NAMES.get(e.subset.lower(), e.subset)) or own_split for e in entries]
+        ties = [
+            _best(by_name[name_key(name)], name, path, split, root) if name else []
+            for name, split in zip(written, splits, strict=True)
+        ]
+        taken = {tie[0] for tie in ties if len(tie) == 1}  # An image that is plainly another entry's leaves a tie.
+        for entry, split, tie in zip(entries, splits, ties, strict=True):
+            if not tie:
                 message = f"its image {entry.names[0][:200]} is missing. Add it as {IMAGE_FORMATS}."
                 claims.problems[split].error("missing image", path, None, message)
                 continue
-            image, *tied = _best(by_name[name_key(name)], name, path, split, root)
+            image, *tied = [each for each in tie if each not in taken] or tie
             if second := next((other for other in tied if not is_copy(other, image)), None):
                 message = f"{entry.names[0][:200]} may be {image} or {second}. Rename or remove one."
                 claims.problems[split].error("ambiguous files", path, None, message)

@@ -52,11 +52,11 @@ def draw_scores(picture: Image.Image, quads: np.ndarray, scores: np.ndarray, res
 
     In a crowd there is not room for all, so the lowest go first: they are the ones in doubt.
     """
-    plan = Image.new("RGB", picture.size)
+    plan = Image.new("L", picture.size)
     pen, size = ImageDraw.Draw(plan), _text_size(picture, 140)
     pen.rectangle(reserved, fill="white")
     draw_quads(plan, quads, ["white"] * len(quads))
-    taken = np.array(plan.getchannel(0))
+    taken = np.array(plan)
     for k in np.argsort(scores, kind="stable"):
         stamp = _score_stamp(f"{scores[k]:.2f}", size)
         (left, top, right, bottom), (x, y) = quad_bounds(quads[k, None])[0], quads[k].mean(0)
