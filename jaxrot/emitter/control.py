@@ -11,11 +11,13 @@ from jaxrot.emitter.interpreter import emit, rule, through
 from jaxrot.emitter.shapes import reshaped, sliced
 from jaxrot.emitter.values import Value, dense
 
+_USUAL_TRIPS = 16  # of a while loop
+
 
 def _loop(graph: Graph, count: int | None, go: Tensor, state: Sequence[Value], step: Callable) -> list[Value]:
     """Runs `step(trip, state)` -> (whether to go on, the next state and then values to stack), up to `count` times."""
     initial = [dense(graph, value) for value in state]
-    with graph.scope() as body:
+    with graph.scope(trips=count or _USUAL_TRIPS) as body:
         trip, _ = graph.input(np.int64, ()), graph.input(bool, ())
         again, results = step(trip, [Value.of(graph.input(x.dtype, x.shape), x.shape, x.dtype) for x in state])
         graph.output(again, bool, ())

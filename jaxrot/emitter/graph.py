@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ class Scope:
 
     depth: int = 0
     branch: bool = False
+    trips: int = 1  # how often it is run, if that is known
     inputs: list[Port] = dataclasses.field(default_factory=list)
     outputs: list[Port] = dataclasses.field(default_factory=list)
     nodes: list[Node] = dataclasses.field(default_factory=list)
@@ -105,11 +107,16 @@ class Graph:
         scope.nodes.append(Node("Identity", [self.name(tensor)], [scope.outputs[-1].name], {}))
 
     @contextmanager
-    def scope(self, branch: bool = False) -> Iterator[Scope]:
+    def scope(self, branch: bool = False, trips: int = 1) -> Iterator[Scope]:
         """Opens a loop's body or a branch. No node is moved out of a branch, which may never be taken."""
-        self._open.append(Scope(len(self._open), branch))
+        self._open.append(Scope(len(self._open), branch, trips))
         yield self._open[-1]
         self._open.pop()
+
+    @property
+    def trips(self) -> int:
+        """How often a node that is added now is run, as far as that is known."""
+        return math.prod(scope.trips for scope in self._open)
 
     def cast(self, tensor: Tensor, dtype: DTypeLike) -> Tensor:
         if isinstance(tensor, np.ndarray):

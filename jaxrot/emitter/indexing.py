@@ -15,6 +15,7 @@ from jaxrot.emitter.interpreter import RULES, rule, through
 from jaxrot.emitter.values import Value, converted, dense
 
 _MODES = lax.GatherScatterMode
+_FEW_ROWS = 20  # To read less than one row in so many, a table is not worth transposing.
 
 
 class _Windows(NamedTuple):
@@ -69,9 +70,16 @@ class _Windows(NamedTuple):
         return [*(axis for axis in range(rank) if axis not in window_axes), *map(places.get, self.outer + self.inner)]
 
 
-def _read(graph: Graph, x: Value, windows: _Windows, starts: Value) -> Tensor:
-    (rows,) = through(graph, windows.rows, starts)
-    return graph("Gather", dense(graph, x, windows.outer + windows.inner, windows.table), dense(graph, rows))
+def _read(graph: Graph, out: Any, x: Value, windows: _Windows, starts: Value, layout: Sequence[int | None]) -> Value:
+    """`layout` has the output's axes in the order of the rows, and then of a row."""
+    (rows,), (count, *row) = through(graph, windows.rows, starts), windows.table
+    by_column = x.axes == [axis for axis in windows.inner + windows.outer if axis in x.axes]
+    if by_column and _FEW_ROWS * graph.trips * math.prod(rows.shape) < count:  # such as some cells of an NCHW map
+        table, rank = dense(graph, x, windows.inner + windows.outer, (*row, count)), len(rows.shape)
+        found = graph("Gather", table, dense(graph, rows), axis=len(row))
+        return Value.of(found, out.shape, out.dtype, [*layout[rank:], *layout[:rank]])
+    table = dense(graph, x, windows.outer + windows.inner, windows.table)
+    return Value.of(graph("Gather", table, dense(graph, rows)), out.shape, out.dtype, layout)
 
 
 def _write(
@@ -104,7 +112,7 @@ def _gather(graph: Graph, out: Any, x: Value, starts: Value, *, dimension_number
     batched = dict(zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True))
     windows = _Windows(x.shape, options["slice_sizes"], numbers.start_index_map, batched)
     layout = windows.layout(len(out.shape), numbers.offset_dims, numbers.collapsed_slice_dims)
-    found = Value.of(_read(graph, x, windows, starts), out.shape, out.dtype, layout)
+    found = _read(graph, out, x, windows, starts, layout)
     if options["mode"] != _MODES.FILL_OR_DROP:
         return found
 
@@ -152,7 +160,7 @@ def _dynamic_slice(graph: Graph, out: Any, x: Value, *starts: Value, **_: Any) -
     if out.shape == x.shape:
         return x
     windows, vector = _one_window(graph, x, out.shape, starts)
-    return Value.of(_read(graph, x, windows, vector), out.shape, out.dtype, windows.outer + windows.inner)
+    return _read(graph, out, x, windows, vector, windows.outer + windows.inner)
 
 
 @rule("dynamic_update_slice")

@@ -208,6 +208,10 @@ def test_a_network_becomes_its_layers_and_nothing_else(double):
     assert check(function, MAP) == ["Transpose", *layers, "Transpose", "Identity"]
 
 
+def test_a_few_cells_are_read_where_they_lie():
+    assert check(lambda x, i: conv(x).reshape(24, 8)[i].T, MAP, INDEX[:1]).count("Transpose") == 1  # the input's
+
+
 def test_rois_are_blended_in_blocks():
     index, weights = RANDOM.integers(0, 5, (11, 3, 4), np.int32), RANDOM.random((11, 3, 4), np.float32)
     assert "Loop" in check(blend_rows, TABLE, index, weights)
