@@ -1,6 +1,7 @@
 """The product's own training step and predictor, set up for timing without data or trained weights."""
 
 import copy
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -17,7 +18,7 @@ from jaxrot.config.loading import load_config
 from jaxrot.config.part_types import DataStats
 from jaxrot.config.parts import HEAD, head_config
 from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
-from jaxrot.inference.jax_network import JaxNetwork, detection_program
+from jaxrot.inference.jax_network import JaxNetwork
 from jaxrot.inference.predictions import Predictions
 from jaxrot.models.build import Variables, build_model
 from jaxrot.training.experiment import build_train_step, initial_variables
@@ -132,7 +133,8 @@ class Prediction:
         config.predict.tiles_per_device = len(batch.images)
         network = JaxNetwork(config, build_model(config), variables)
         self._start = lambda: network.start(batch.images, batch.extents, 1)
-        self._traced = detection_program(build_model(config), data_mesh()), variables, batch.images, batch.extents
+        detect = functools.partial(build_model(config).apply, method="detect")
+        self._traced = detect, variables, batch.images.astype(np.float32), batch.extents
 
     def __call__(self, batches: int = 1) -> list[Predictions]:
         """The last of `batches` batches' detections. Each batch starts before the one before it is fetched."""

@@ -2,21 +2,25 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
+from jax.stages import Compiled, Lowered
 from ml_collections import ConfigDict
 
 from jaxrot.devices.mesh import data_mesh, over_batch, replicated, to_host
+from jaxrot.inference.folding import Folded, fold
 from jaxrot.inference.network import Network, Program
 from jaxrot.inference.windows import ACCELERATOR_SIDE, CPU_SIDE, Shape, rooms, window_shapes
 from jaxrot.ops.structures import Detections
 from jaxrot.target import current_target, targeting
 
 ACCELERATOR_PIXELS = ACCELERATOR_SIDE**2  # per device and call
+_RUNS_ONCE = {"xla_backend_optimization_level": 0}
 
 
 def tiles_per_call(mesh: Mesh, tile: Sequence[int], tiles_per_device: int = 0) -> int:
@@ -27,18 +31,34 @@ def tiles_per_call(mesh: Mesh, tile: Sequence[int], tiles_per_device: int = 0) -
     return tiles_per_device * mesh.size
 
 
-def detection_program(model: Any, mesh: Mesh) -> Any:
-    """(variables, images [B, H, W, 3] uint8, extents [B, 2]) -> Detections, for the target of `mesh`."""
-    target = current_target(mesh)
+def lower_detection(model: Any, mesh: Mesh, variables: Any, size: int, shape: Sequence[int]) -> tuple[Lowered, Lowered]:
+    """The two programs of prediction for the target of `mesh`, of which the first runs once.
+
+    They are variables -> weights, and (weights, images [size, H, W, 3] uint8, extents [size, 2]) -> Detections.
+    """
+    whole, split = replicated(mesh), over_batch(mesh)
+    folded: list[Folded] = []
+
+    def inputs(count: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+        # Shapes, since JAX does not split a NumPy argument among devices once there are several processes.
+        return jax.ShapeDtypeStruct((count, *shape, 3), np.uint8), jax.ShapeDtypeStruct((count, 2), np.int32)
 
     def detect(variables: Any, images: jax.Array, extents: jax.Array) -> Detections:
-        with targeting(target):
-            return model.apply(variables, images.astype(np.float32), extents, method="detect")
+        return model.apply(variables, images.astype(np.float32), extents, method="detect")
 
-    whole, split = replicated(mesh), over_batch(mesh)
-    specs = whole.spec, split.spec, split.spec
-    shared = jax.shard_map(detect, mesh=mesh, in_specs=specs, out_specs=split.spec, check_vma=False)
-    return jax.jit(shared, in_shardings=(whole, split, split))
+    def prepare(variables: Any) -> list[jax.Array]:
+        folded.append(fold(detect, variables, *(jnp.zeros(x.shape, x.dtype) for x in inputs(size // mesh.size))))
+        return folded[0].prepare(variables)
+
+    def on_devices(function: Callable, given: tuple[NamedSharding, ...], result: NamedSharding) -> Any:
+        specs = tuple(sharding.spec for sharding in given)
+        shared = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=result.spec, check_vma=False)
+        return jax.jit(shared, in_shardings=given)
+
+    with targeting(current_target(mesh)):
+        first = on_devices(prepare, (whole,), whole).lower(variables)
+        weights = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in first.out_info]
+        return first, on_devices(folded[0].apply, (whole, split, split), split).lower(weights, *inputs(size))
 
 
 class JaxNetwork(Network):
@@ -48,7 +68,9 @@ class JaxNetwork(Network):
         self._config, self._model, self._mesh = config, model, data_mesh(local=True)
         self._target = current_target(self._mesh)
         self._variables = self._place(variables)
-        self._programs: dict[tuple[Shape, int], Any] = {}
+        self._programs: dict[tuple[Shape, int], tuple[Compiled, Compiled]] = {}
+        self._preparations: dict[str, Compiled] = {}  # by their text: most shapes share one, and so its weights
+        self._weights: dict[Compiled, list[jax.Array]] = {}
         side = ACCELERATOR_SIDE if self._target.accelerator else CPU_SIDE
         shapes = window_shapes(config, model.backbone.spec.multiple, side)
         # A GPU program holds its thread until its last loop ends. Meanwhile the other thread sends the next batch.
@@ -56,7 +78,7 @@ class JaxNetwork(Network):
 
     def with_variables(self, variables: Any) -> Self:
         network = copy.copy(self)
-        network._variables = self._place(variables)
+        network._variables, network._weights = self._place(variables), {}
         return network
 
     def _place(self, variables: Any) -> Any:
@@ -70,15 +92,21 @@ class JaxNetwork(Network):
 
     def program(self, shape: Shape, room: int) -> Program:
         if (shape, room) not in self._programs:
-            with targeting(self._target):
-                program = detection_program(self._model if room == 1 else self._model.with_room(room), self._mesh)
-            # Shapes, since JAX does not split a NumPy argument among devices once there are several processes.
-            size = self.batch_size(shape, room)
-            inputs = jax.ShapeDtypeStruct((size, *shape, 3), np.uint8), jax.ShapeDtypeStruct((size, 2), np.int32)
-            self._programs[shape, room] = program.lower(self._variables, *inputs).compile()
+            self._programs[shape, room] = self._compile(shape, room)
+        prepare, detect = self._programs[shape, room]
+        if prepare not in self._weights:
+            self._weights[prepare] = prepare(self._variables)
+        weights = self._weights[prepare]
 
         def run(*inputs: np.ndarray) -> Detections:
-            placed = jax.device_put(inputs, over_batch(self._mesh))
-            return jax.device_get(self._programs[shape, room](self._variables, *placed))
+            return jax.device_get(detect(weights, *jax.device_put(inputs, over_batch(self._mesh))))
 
         return run
+
+    def _compile(self, shape: Shape, room: int) -> tuple[Compiled, Compiled]:
+        with targeting(self._target):
+            model = self._model if room == 1 else self._model.with_room(room)
+            prepare, detect = lower_detection(model, self._mesh, self._variables, self.batch_size(shape, room), shape)
+        if (text := prepare.as_text()) not in self._preparations:
+            self._preparations[text] = prepare.compile(_RUNS_ONCE)
+        return self._preparations[text], detect.compile()
