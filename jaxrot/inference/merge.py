@@ -13,13 +13,24 @@ import shapely
 
 from data_pipeline.boxes import front_first
 from data_pipeline.components import connected_groups
-from jaxrot.inference.neighbours import greedy_groups, neighbours, one_vote_each, paired_iou, polygons
+from jaxrot.inference.convex import areas, clipped
+from jaxrot.inference.neighbours import (
+    envelopes,
+    greedy_groups,
+    intersect,
+    neighbours,
+    one_vote_each,
+    polygons,
+    shared_area,
+)
 from jaxrot.inference.predictions import Predictions, concatenate, quad_bounds, rect_corners
 
 SAME_OBJECT_IOU = 0.5  # of two boxes, within what both windows see
 SEAM_MARGIN = 0.1  # of a box's √area: how far short of a seam the box of a cut object may stop
 CREDIBLE_SHARE = 0.3  # of a piece's score: a weaker detection neither replaces nor extends it
 JOIN_SAMPLES = 64  # along each side, to measure a union of pieces
+_NO_AREA = 1e-9
+_MORE = 1 + 1e-4  # two windows with a seam in common may see the same piece, and rounding must not choose one
 
 
 @dataclass(frozen=True)
@@ -45,36 +56,29 @@ class Merger:
         source = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         order = _by_geometry(pooled, windows)
         pooled, source, windows = pooled[order], source[order], _open_outwards(windows)
-        merged = []
-        for label in np.unique(pooled.labels):
-            rows = pooled.labels == label
-            found, seen_by, keep = pooled[rows], source[rows], np.ones(rows.sum(), bool)
-            if self.mend_seams:
-                found, keep = self._mend(found, windows[seen_by])
-            order = np.flatnonzero(keep)[np.argsort(-found.scores[keep], kind="stable")]
-            found, seen_by = found[order], seen_by[order]
-            leaders = greedy_groups(found.quads, self.thresholds[label])
-            if self.mend_seams:
-                found = replace(found, scores=_mean_scores(found, leaders, seen_by, windows, scales))
-            merged.append(found[leaders == np.arange(len(found))])
-        return replace(concatenate(merged).best_first(), capped_tiles=pooled.capped_tiles)
+        found, keep = self._mend(pooled, windows[source]) if self.mend_seams else (pooled, np.ones(len(pooled), bool))
+        order = np.flatnonzero(keep)[np.argsort(-found.scores[keep], kind="stable")]
+        found, source = found[order], source[order]
+        leaders = greedy_groups(found.quads, np.asarray(self.thresholds)[found.labels], found.labels)
+        if self.mend_seams:
+            found = replace(found, scores=_mean_scores(found, leaders, source, windows, scales))
+        return found[leaders == np.arange(len(found))].best_first()
 
     def _mend(self, found: Predictions, windows: np.ndarray) -> tuple[Predictions, np.ndarray]:
-        """Replaces one class's cut objects by a whole view where there is one, and else by their joined pieces.
+        """Replaces cut objects by a whole view where there is one, and else by their joined pieces.
 
         Returns all N detections, mended, and [N] bool for those that remain.
         """
-        shapes, bounds = polygons(found.quads), quad_bounds(found.quads)
-        margin = SEAM_MARGIN * np.sqrt(shapely.area(shapes))
-        piece, other = _same_objects(shapes, windows, cut=_overhang(bounds, windows) > -margin)
-        visible = _shared_area(bounds, windows)
+        bounds, margin = quad_bounds(found.quads), SEAM_MARGIN * np.sqrt(areas(found.quads))
+        piece, other = _same_objects(found, bounds, windows, cut=_overhang(bounds, windows) > -margin)
+        visible = shared_area(bounds, windows)
         credible = found.scores[other] >= CREDIBLE_SHARE * found.scores[piece]
         goes_on = credible & (_overhang(bounds[other], windows[piece]) > 0)
         adds_nothing = _overhang(bounds[piece], windows[other]) <= margin[piece]
 
         quads, scores, keep = found.quads.copy(), found.scores.copy(), np.ones(len(found), bool)
         # Smallest first, so that a piece of a piece hands its score all the way up; and to the best of its wholes.
-        replaced = goes_on & adds_nothing & (visible[other] > visible[piece])
+        replaced = goes_on & adds_nothing & (visible[other] > _MORE * visible[piece])
         order = np.lexsort((-found.scores[other], visible[piece]))
         for part, whole in np.column_stack([piece, other])[order][replaced[order]]:
             if keep[part]:
@@ -87,8 +91,8 @@ class Merger:
             best = members[np.argmax(scores[members])]
             keep[members] = members == best
             heading = np.angle(found[members].heading_votes().sum(keepdims=True))
-            quads[best] = front_first(self._join(shapes[members])[None], heading)[0]
-        return Predictions(quads, scores, found.labels), keep
+            quads[best] = front_first(self._join(polygons(found.quads[members]))[None], heading)[0]
+        return replace(found, quads=quads, scores=scores), keep
 
     def _join(self, pieces: np.ndarray) -> np.ndarray:
         """The corners [4, 2] of a box for the union of some geometries.
@@ -129,8 +133,10 @@ def _mean_scores(
     """
     votes = one_vote_each(leaders, source)
     total, finders = (np.bincount(leaders[votes], weights, len(found)) for weights in (found.scores[votes], None))
-    box, window = shapely.STRtree(shapely.box(*windows.T)).query(shapely.box(*quad_bounds(found.quads).T), "within")
-    viewers = np.bincount(box[scales[window] == scales[source[box]]], minlength=len(found))
+    bounds = quad_bounds(found.quads)
+    box, window = neighbours(envelopes(bounds), envelopes(windows))
+    sees = (scales[window] == scales[source[box]]) & (_overhang(bounds[box], windows[window]) <= 0)
+    viewers = np.bincount(box[sees], minlength=len(found))
     return total / np.maximum(finders, viewers).clip(1)
 
 
@@ -140,18 +146,21 @@ def _open_outwards(windows: np.ndarray) -> np.ndarray:
     return np.where(windows == scene, windows + np.array([-1, -1, 1, 1]) * scene.max(), windows)
 
 
-def _same_objects(shapes: np.ndarray, windows: np.ndarray, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs ([P], [P]) of a `cut` box and a box from another window that agree where both windows see."""
-    pieces = np.flatnonzero(cut)
+def _same_objects(
+    found: Predictions, bounds: np.ndarray, windows: np.ndarray, cut: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs ([P], [P]) of a `cut` box and one of its class from another window that agree where both see."""
+    pieces, shapes = np.flatnonzero(cut), envelopes(bounds)
 
     def agree(i: np.ndarray, other: np.ndarray) -> np.ndarray:
         piece = pieces[i]
-        common = _intersect(windows[piece], windows[other])
+        common = intersect(windows[piece], windows[other])
         rows = (windows[piece] != windows[other]).any(1) & (common[:, 2:] > common[:, :2]).all(1)
-        rows[rows] = shapely.intersects(shapes[piece[rows]], shapes[other[rows]])
-        strips = shapely.box(*common[rows].T)
-        seen, seen_by_other = (shapely.intersection(shapes[side[rows]], strips) for side in (piece, other))
-        rows[rows] = paired_iou(seen, seen_by_other, SAME_OBJECT_IOU) > SAME_OBJECT_IOU
+        rows &= found.labels[piece] == found.labels[other]
+        own, others, strips = found.quads[piece[rows]], found.quads[other[rows]], rect_corners(common[rows])
+        seen = clipped(own, strips)
+        shared = areas(clipped(seen, others))
+        rows[rows] = shared > SAME_OBJECT_IOU * (areas(seen) + areas(clipped(others, strips)) - shared) + _NO_AREA
         return rows
 
     i, other = neighbours(shapes[pieces], shapes, agree)
@@ -161,12 +170,3 @@ def _same_objects(shapes: np.ndarray, windows: np.ndarray, cut: np.ndarray) -> t
 def _overhang(rects: np.ndarray, windows: np.ndarray) -> np.ndarray:
     """How far [N] each rectangle [N, 4] reaches out of its window [N, 4]: negative if it stays clear of the edges."""
     return np.maximum(windows[:, :2] - rects[:, :2], rects[:, 2:] - windows[:, 2:]).max(1)
-
-
-def _intersect(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.maximum(a[:, :2], b[:, :2]), np.minimum(a[:, 2:], b[:, 2:])], 1)
-
-
-def _shared_area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    common = _intersect(a, b)
-    return (common[:, 2:] - common[:, :2]).clip(0).prod(1)

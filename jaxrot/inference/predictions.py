@@ -90,7 +90,8 @@ def cap_warning(tiles: int) -> str:
 
 def quad_bounds(quads: np.ndarray) -> np.ndarray:
     """Corners [N, 4, 2] -> the horizontal rectangles around them, [N, 4] (x1, y1, x2, y2)."""
-    return np.concatenate([quads.min(1), quads.max(1)], -1)
+    corners = np.ascontiguousarray(quads.swapaxes(0, 1))  # NumPy is slow to reduce a short inner axis
+    return np.concatenate([corners.min(0), corners.max(0)], -1)
 
 
 def rect_corners(rects: np.ndarray) -> np.ndarray:

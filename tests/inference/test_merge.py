@@ -2,11 +2,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline.boxes import box_corners, le90_boxes
 from jaxrot.inference import neighbours
+from jaxrot.inference.convex import areas, clipped
 from jaxrot.inference.merge import Merger
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.views import VIEWS, average_views
@@ -34,6 +36,17 @@ def test_nms_is_the_plain_loop_with_a_threshold_per_class(seed):
     with mock.patch.object(neighbours, "QUERIES_AT_ONCE", 5):
         merged = Merger(thresholds, mend_seams=False)([found(*rows[:12]), found(*rows[12:])], WINDOWS)
     assert merged.scores.tolist() == [score for _, score, _ in kept]
+
+
+@given(st.integers(0, 2**32), st.booleans(), st.sampled_from([0, 1e6]))
+def test_clipping_gives_shapelys_areas(seed, on_grid, origin):
+    rng = np.random.default_rng(seed)
+    boxes = rng.uniform((0, 0, 1, 1, -2), (6, 6, 9, 9, 2), (3, 40, 5))
+    if on_grid:  # with many shared edges and corners
+        boxes = boxes.round() * (1, 1, 2, 2, np.pi / 2)
+    a, b, c = box_corners(boxes) + origin
+    wanted = shapely.intersection_all(shapely.polygons(box_corners(boxes).round(9)), axis=0)
+    np.testing.assert_allclose(areas(clipped(clipped(a, b[:, ::-1]), c)), shapely.area(wanted), atol=1e-6)
 
 
 def test_a_whole_view_replaces_a_piece_and_takes_its_score():
