@@ -80,7 +80,7 @@ class Window:
 
     def serves(self, quads: np.ndarray) -> np.ndarray:
         """Which objects [N, 4, 2], in scene pixels, this window is there for: [N] bool."""
-        return spans(quads) >= self.min_span
+        return spans(quads) >= self.min_span if self.min_span else np.ones(len(quads), bool)
 
     def to_input(self, quads: np.ndarray) -> np.ndarray:
         """Points [..., 2] from scene pixels to input pixels."""

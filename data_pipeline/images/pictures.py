@@ -75,7 +75,10 @@ class Picture(Image):
         return self._pixels[window], None if self._has_data is None else self._has_data[window]
 
     def preview(self, max_side: int) -> np.ndarray:
-        return np.array(PIL.Image.fromarray(self._pixels).resize(self.preview_size(max_side), reducing_gap=2.0))
+        if max(self.width, self.height) <= max_side:
+            return self._pixels.copy()
+        whole = PIL.Image.fromarray(self._pixels)
+        return np.array(whole.resize(self.preview_size(max_side), PIL.Image.Resampling.BILINEAR, reducing_gap=1.0))
 
     @cached_property
     def _has_data(self) -> np.ndarray | None:

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from data_pipeline.errors import InputError
 from data_pipeline.images import Georeference, Image
-from data_pipeline.resampling import CentredWindow, read_centred
+from data_pipeline.resampling import CentredWindow, Resampler
 from data_pipeline.resolution import resampled_size
 from data_pipeline.tiling import TileSpec, Window, pad_content, read_content
 from jaxrot.config.tiles import radiometry, tile_spec
@@ -125,9 +125,9 @@ class Reader:
             if job.area is not None:
                 bounds = np.array([window.bounds for window, *_ in plan]).reshape(-1, 4) * (job.to_image * 2)
                 plan = list(itertools.compress(plan, shapely.intersects(job.area, shapely.box(*bounds.T))))
-            hidden = None if self.progress else True
+            windows, hidden = WindowReader(image, job.size), None if self.progress else True
             for window, spec, views in tqdm(plan, "Windows", leave=False, delay=2, disable=hidden):
-                if tile := read_input(image, window, spec, job.size):
+                if tile := windows.read(window, spec):
                     yield from (ViewedTile(job, window, view, *view.apply(*tile)) for view in views)
             # Here, a small image is decoded only once, and a large one reuses this thread's memory.
             if self.preview_side:
@@ -146,15 +146,19 @@ class Reader:
             yield from ((window, spec, views) for window in scene_windows(config, width, height, shapes))
 
 
-def read_input(
-    image: Image, window: Window, spec: TileSpec, size: tuple[int, int]
-) -> tuple[np.ndarray, tuple[int, int]] | None:
-    """A window's pixels [H, W, 3] and their extent, which is all of a centred one. None if there is nothing to see."""
-    if isinstance(window, CentredWindow):
-        read = read_centred(image, window, size)
-        return None if read is None or _is_blank(read[1]) else (read[0], window.input_shape)
-    content = read_content(image, window, size)
-    return None if content is None or _is_blank(content) else (pad_content(content, spec), content.shape[:2])
+class WindowReader:
+    """Reads the windows of an open image, which were planned on a scene of `size`, its width and height."""
+
+    def __init__(self, image: Image, size: tuple[int, int]):
+        self._image, self._size, self._resampler = image, size, Resampler(image, size)
+
+    def read(self, window: Window, spec: TileSpec) -> tuple[np.ndarray, tuple[int, int]] | None:
+        """The pixels [H, W, 3] and their extent, which is all of a centred window. None if there is nothing to see."""
+        if isinstance(window, CentredWindow):
+            read = self._resampler.read(window)
+            return None if read is None or _is_blank(read[1]) else (read[0], window.input_shape)
+        content = read_content(self._image, window, self._size)
+        return None if content is None or _is_blank(content) else (pad_content(content, spec), content.shape[:2])
 
 
 @functools.cache  # once, though a run validates on the image many times

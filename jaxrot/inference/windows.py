@@ -60,14 +60,17 @@ def centred_windows(config: ConfigDict, width: int, height: int, shapes: Collect
     for scale, min_span in _scales(config, width, height).items():
         spans = np.array([height, width]) * scale
         shape = options[_costs(spans[None], np.array(options), _gap(spec)).argmin()]
-        downs, acrosses = (_offsets(span, side, _gap(spec)) for span, side in zip(spans.tolist(), shape, strict=True))
+        downs, acrosses = (
+            _offsets(span, side, _gap(spec), scale) for span, side in zip(spans.tolist(), shape, strict=True)
+        )
         rows, columns = shape[0] / scale, shape[1] / scale
         for down in downs:
             for across in acrosses:
                 x, y = (width - columns) / 2 + across / scale, (height - rows) / 2 + down / scale
                 turned = shape not in shapes
                 windows.append(CentredWindow(x, y, columns, rows, scale, turned, min_span, shape, (down, across)))
-    return windows
+    # Top down over all scales, so that a large file's blocks are still decoded when a coarser window needs them.
+    return sorted(windows, key=lambda window: window.y + window.height)
 
 
 def window_shapes(config: ConfigDict, multiple: int = 32, quickest_side: int = CPU_SIDE) -> tuple[Shape, ...]:
@@ -173,12 +176,13 @@ def _costs(spans: np.ndarray, shapes: np.ndarray, gap: int) -> np.ndarray:
     return np.where((spans[:, :1] == spans[:, 1:]) & (shapes[:, 0] != shapes[:, 1]), np.inf, costs)
 
 
-def _offsets(span: float, side: int, gap: int) -> list[float]:
+def _offsets(span: float, side: int, gap: int, scale: float) -> list[float]:
     """The windows' centres along one axis, from the image's.
 
-    The outermost end with the image, and the others lie whole pixels from the nearer of them. So at a scale of 1,
-    only a window in the very middle of an odd side has to be resampled.
+    They lie on one grid of input pixels. At a scale of 1 they lie on the image's own instead, so that only a window
+    in the very middle of an odd side has to be resampled.
     """
     count, reach = int(_counts(np.array(span), np.array(side), gap)), (span - side) / 2
+    reach = reach if scale == 1 else math.ceil(reach - _ROUNDING)
     first_half = [math.floor(k * 2 * reach / (count - 1)) - reach for k in range(count // 2)]
     return [*first_half, *[0.0] * (count % 2), *(-offset for offset in reversed(first_half))]

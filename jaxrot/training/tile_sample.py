@@ -27,7 +27,7 @@ from jaxrot.evaluation.protocols import Protocol
 from jaxrot.inference.detector import Detector
 from jaxrot.inference.hosts import gather, own_share
 from jaxrot.inference.predictions import Predictions
-from jaxrot.inference.reading import read_input
+from jaxrot.inference.reading import WindowReader
 from jaxrot.inference.windows import Shape, input_shape, scene_windows
 
 _WHOLE = 0.99  # of an object's area lies in a tile that it is sought in
@@ -69,7 +69,7 @@ class TileSample:
         for path, group in itertools.groupby((self._chosen[k] for k in self._share), lambda each: each.scene.image):
             with open_image(path, radiometry(config)) as image:
                 for scene, window, *_ in group:
-                    self._inputs.append(read_input(image, window, spec, (scene.width, scene.height)) or blank)
+                    self._inputs.append(WindowReader(image, (scene.width, scene.height)).read(window, spec) or blank)
 
     def __len__(self) -> int:
         return len(self._chosen)

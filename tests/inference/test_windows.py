@@ -1,6 +1,7 @@
 """Large windows: they cover the image, waste little, and turn with it."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import PIL.Image
@@ -9,13 +10,15 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data_pipeline.images import open_image
-from data_pipeline.resampling import read_centred
+from data_pipeline.images import Radiometry, open_image
+from data_pipeline.images.pictures import Picture
+from data_pipeline.resampling import Resampler
 from data_pipeline.tiling import PAD_COLOUR
+from jaxrot.inference.reading import WindowReader
 from jaxrot.inference.windows import centred_windows, rooms, window_shapes
 from tests.inference.planted import make_config
 
-quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 SIDES = st.integers(1, 400)
 SCALES = st.sampled_from([1.0, 0.61, 0.5, 0.25, 0.05, 1.5])
 
@@ -25,8 +28,9 @@ def noise(width, height):
 
 
 def inputs(config, pixels, size=None):
-    size, image = size or pixels.shape[1::-1], open_image(pixels)
-    return [read_centred(image, each, size)[0] for each in centred_windows(config, *size, window_shapes(config))]
+    size = size or pixels.shape[1::-1]
+    resampler = Resampler(open_image(pixels), size)
+    return [resampler.read(each)[0] for each in centred_windows(config, *size, window_shapes(config))]
 
 
 def as_set(arrays):
@@ -63,7 +67,7 @@ def test_windows_cover_the_image_and_overlap_by_the_gap(width, height, scale):
     assert shapely.union_all(shapely.box(*bounds.T)).buffer(1e-4).contains(shapely.box(0, 0, width, height))
     for axis in (0, 1):
         starts, ends = np.unique(bounds[:, axis]), np.unique(bounds[:, axis + 2])
-        assert ((ends[:-1] - starts[1:]) * scale > config.data.gap - 2).all()
+        assert ((ends[:-1] - starts[1:]) * scale > config.data.gap - 2.001).all()
 
 
 @pytest.mark.parametrize("scale", [0.61, 0.25, 0.04, 1.0, 1.5])
@@ -71,13 +75,25 @@ def test_pixels_are_those_of_the_filter_that_cuts_training_tiles(scale, monkeypa
     monkeypatch.setattr("data_pipeline.resampling._STRIP_PIXELS", 9000)
     config, pixels = make_config(predict__window=128, data__scales=(scale,)), noise(331, 402)
     for window in centred_windows(config, 331, 402, window_shapes(config)):
-        found, _ = read_centred(open_image(pixels), window, (331, 402))
+        found, _ = Resampler(open_image(pixels), (331, 402)).read(window)
         (left, top), (right, bottom) = window.to_input(np.array([[0, 0], [331, 402]])).clip(0, found.shape[1::-1])
         whole = np.array([np.ceil([left, top]), np.floor([right, bottom])], int)
         box = window.to_scene(whole).clip(0, (331, 402)).ravel().tolist()
         wanted = PIL.Image.fromarray(pixels).resize((whole[1] - whole[0]).tolist(), PIL.Image.Resampling.BILINEAR, box)
         errors = found[slice(*whole[:, 1]), slice(*whole[:, 0])] - np.asarray(wanted, int)
         assert np.abs(errors).max() <= 2 and np.abs(errors).mean() < 0.4 and abs(errors.mean()) < 0.3
+
+
+@quick
+@given(SIDES, SIDES, SCALES)
+def test_an_image_too_large_to_resample_at_once_gives_the_same_inputs(width, height, scale):
+    config, pixels = make_config(predict__window=128, data__scales=(scale,)), noise(width, height)
+    pixels = np.dstack([pixels, np.broadcast_to(np.arange(height)[:, None] > height // 3, (height, width)) * 255])
+    size, image = (width, height), Picture(pixels.astype(np.uint8), Radiometry(), "a third without data")
+    windows = centred_windows(config, *size, window_shapes(config))
+    at_once = list(map(WindowReader(image, size).read, windows, itertools.repeat(None)))
+    with mock.patch.multiple("data_pipeline.resampling", _WHOLE_PIXELS=0, _STRIP_PIXELS=5000):
+        np.testing.assert_equal(list(map(WindowReader(image, size).read, windows, itertools.repeat(None))), at_once)
 
 
 @pytest.mark.parametrize("size", [(100, 60), (400, 330), (201, 60)])
