@@ -1,7 +1,6 @@
 """Which files each format has, and what an image's detections put into them."""
 
 import functools
-import io
 import logging
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,6 +19,7 @@ from jaxrot.inference.formats import DEFAULT_FORMATS, ImageNames, cvat, geopacka
 from jaxrot.inference.geojson import geojson_text, to_lonlat
 from jaxrot.inference.image_predictions import ImagePredictions
 from jaxrot.inference.names import file_safe
+from jaxrot.inference.png import encode_png
 from jaxrot.outputs.encoding import from_file_name, to_file_name
 
 logger = logging.getLogger(__name__)
@@ -115,11 +115,10 @@ class Request(NamedTuple):
 
 def _picture(found: ImagePredictions) -> bytes:
     assert found.preview
-    (picture, factors), buffer = found.preview, io.BytesIO()
+    picture, factors = found.preview
     veil(picture, outside(found.area), factors)
     annotate(picture, factors, found, found.classes)
-    picture.save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
+    return encode_png(picture)
 
 
 def _map(found: ImagePredictions, image: Path) -> str:
