@@ -17,7 +17,7 @@ from benchmarks.speed import networks
 from benchmarks.speed.timing import Result, serve
 from jaxrot.config.loading import load_config
 from jaxrot.devices.mesh import mesh_of
-from jaxrot.inference.jax_network import lower_detection, tiles_per_call
+from jaxrot.inference.jax_network import tiles_per_call, trace_detection
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.target import target_of, targeting
 from jaxrot.training.experiment import build_train_step
@@ -70,7 +70,7 @@ def _lower_training(config: ConfigDict, mesh: Mesh, objects: int) -> tuple[int, 
 
 def _lower_prediction(config: ConfigDict, mesh: Mesh, _objects: int) -> tuple[int, Any]:
     model, size = build_model(config), tiles_per_call(mesh, config.data.tile, config.predict.tiles_per_device)
-    return size, lower_detection(model, mesh, variable_shapes(model), size, config.data.tile)[1]
+    return size, trace_detection(model, mesh, variable_shapes(model), size, config.data.tile)[1].lower()
 
 
 if __name__ == "__main__":

@@ -63,8 +63,8 @@ class Detector:
             from jaxrot.inference.jax_network import JaxNetwork
             from jaxrot.models.build import build_model
 
-            model = build_model(config) if model is None else model
-            network = JaxNetwork(config, model, variables)
+            from_config, model = model is None, build_model(config) if model is None else model
+            network = JaxNetwork(config, model, variables, from_config)
         self.model, self.variables, self._network = model, variables, network
 
     @property

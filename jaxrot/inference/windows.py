@@ -18,7 +18,8 @@ from jaxrot.config.tiles import tile_spec
 Shape = tuple[int, int]  # the height and width of a network input
 
 FIT_TOLERANCE = 1.05  # an image that is larger than any trained on by less than this is still fitted
-CPU_SIDE = 1024  # larger windows are no quicker per pixel there
+# Larger windows are no quicker per pixel on a CPU, and glibc maps a narrow network's scratch space anew for each one.
+CPU_SIDE = 768
 ACCELERATOR_SIDE = 2048
 
 _GROWTH = 4  # of the caps at each new try, which has a compiled program of its own
