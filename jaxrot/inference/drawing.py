@@ -40,7 +40,7 @@ def draw_arrows(picture: Image.Image, quads: np.ndarray, colours: Sequence[str])
     quads = quads.clip(-2 * max(picture.size), 2 * max(picture.size)) - 0.5
     for quad, colour in zip(quads, colours, strict=True):
         centre, tip = quad.mean(0), quad[:2].mean(0)
-        length = max(np.linalg.norm(tip - centre), 1e-9)
+        length = max(float(np.linalg.norm(tip - centre)), 1e-9)
         back = (centre - tip) * min(0.6, np.clip(np.linalg.norm(quad[1] - quad[0]) * 0.6, 5, 16) / length)
         aside = back[::-1] * (0.5, -0.5)
         pen.line([tuple(centre), tuple(tip + back)], fill=colour, width=1 + (length > 20))

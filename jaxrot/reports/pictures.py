@@ -42,7 +42,7 @@ def draw_pictures(judged: Sequence[Judged], classes: Sequence[str], radiometry: 
     for section, entries in plan.items():
         for position, (k, draw) in enumerate(entries):
             wanted[k].append((section, position, draw))
-    drawn = {}
+    drawn: dict[tuple[str, int], Picture] = {}
     for k, own in wanted.items():
         with open_image(judged[k].scene.image, radiometry) as image:
             drawn |= {(section, position): draw(image, judged[k]) for section, position, draw in own}

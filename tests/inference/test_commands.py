@@ -13,11 +13,13 @@ import pytest
 from PIL import Image
 
 import jaxrot
+from data_pipeline.dataset import open_dataset
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import save_variables
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from tests.inference.planted import VARIABLES, Measurer, assert_found, corners, make_config, plant
+from jaxrot.training.validation import Validator
+from tests.inference.planted import CLASSES, VARIABLES, Measurer, assert_found, corners, make_config, plant
 from tests.inference.predicting import visible
 
 RUN = "runs/rebidet_sa3_eas-demo"
@@ -29,7 +31,7 @@ BOXES = [(30, 40, 36, 14, 0.5), (126, 60, 38, 12, -0.2)]
 def project(tmp_path, monkeypatch):
     """The current folder, laid out as the demo leaves it."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxrot.inference.detector.build_model", lambda config: Measurer())
+    monkeypatch.setattr("jaxrot.models.build.build_model", lambda config: Measurer())
     monkeypatch.setattr("jaxrot.devices.compilation_cache.enable_compilation_cache", lambda: None)
     Workdir(RUN).write_config(make_config(data__name="demo"))
     Workdir(RUN).write_trained_on({"some other scene"})
@@ -242,6 +244,17 @@ def test_score_cuts_come_from_the_first_validation_and_stay_with_its_weights():
     shutil.rmtree(Workdir(RUN).checkpoints)
     save_variables(RUN, {"params": {"score": np.float32(0.8)}})
     assert jaxrot.load(RUN).min_scores == {}
+
+
+def test_a_run_stores_the_cuts_of_each_step_that_it_validates():
+    validator = Validator(Workdir(RUN).read_config(), open_dataset(Path("data/demo"), ["val"], CLASSES), Workdir(RUN))
+    timid = validator.detector({"params": {"score": np.float32(0.2)}}, 1)
+    validator.evaluate(timid)
+    assert timid.predict(IMAGE).counts()["ship"] == 2 and jaxrot.load(RUN).min_scores == {}
+    saved = validator.detector(VARIABLES, 0)
+    validator.evaluate(saved)
+    assert jaxrot.load(RUN).min_scores == saved.min_scores != timid.min_scores
+    assert [entry["step"] for entry in json.loads(Workdir(RUN).min_scores.read_bytes()).values()] == [1, 0]
 
 
 def test_an_earlier_releases_evaluation_gives_cuts_for_its_own_step():

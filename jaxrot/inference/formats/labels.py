@@ -48,5 +48,6 @@ def labelme_labels(found: ImagePredictions, image: str) -> str:
         for quad, label in zip(found.quads.round(2).tolist(), found.labels.tolist(), strict=True)
     ]
     width, height = found.size
-    file = {"version": _LABELME_VERSION, "flags": {}, "shapes": shapes, "imagePath": image, "imageData": None}
-    return json.dumps(file | {"imageHeight": height, "imageWidth": width}, ensure_ascii=False) + "\n"
+    file: dict = {"version": _LABELME_VERSION, "flags": {}, "shapes": shapes, "imagePath": image}
+    file |= {"imageData": None, "imageHeight": height, "imageWidth": width}
+    return json.dumps(file, ensure_ascii=False) + "\n"
