@@ -48,15 +48,17 @@ def without_spares(files: Sequence[Path], lists: dict[str, Path], root: Path, pr
     folders: dict[Path, list[Path]] = defaultdict(list)
     for path in files:
         folders[path.parent].append(path)
-    near = set(folders_of(next(iter(lists.values())), root))
+    above = folders_of(next(iter(lists.values())), root)
+    near = set(above[: above.index("imagesets")])
 
     def rank(folder: Path) -> tuple[bool, int, int]:
         first = folders[folder][0]
         usual = _USUAL_IMAGES if is_image(first) else _USUAL_LABELS
         own = [part for part in folders_of(first, root) if part not in near]
         is_real = is_image(first) or any(map(looks_like_labels, folders[folder]))
+        closeness = (own == ["jpegimages"]) - len(own)
         # Labels lie deeper where there are kinds of them, as in `Annotations/Oriented Bounding Boxes`.
-        return is_real, -sum(not usual.fullmatch(part) for part in own), -len(own) * is_image(first)
+        return is_real, -sum(not usual.fullmatch(part) for part in own), closeness * is_image(first)
 
     ranks = {folder: rank(folder) for folder in folders}
     best: dict[str, tuple[bool, int, int]] = {}

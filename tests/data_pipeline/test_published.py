@@ -66,6 +66,7 @@ def test_a_broken_or_missing_part_stops_only_its_own_split(tmp_path):
         ("rotate_xml/", "JPEGImages_with_boxes", "Annotations_backup"),
         ("rotate_xml/", "JPEGImages - Copy", "Annotations (1)"),
         ("rotate_xml/", "JPEGImages/drawn", "Annotations/old"),
+        ("rotate_xml/", "images", "ImageSets/Annotations"),
         ("rotate_xml/backup/", "JPEGImages", "Annotations"),
         ("normal_xml/", "JPEGImages", "Annotations"),
     ],
