@@ -20,6 +20,14 @@ class Claims:
     entries: dict[Path, list[tuple[str | None, Entry]]] = field(default_factory=lambda: defaultdict(list))  # by image
     problems: dict[str | None, Problems] = field(default_factory=lambda: defaultdict(Problems))  # by split
 
+    def of(self, images: Sequence[Path], split: str | None) -> dict[Path, list[Entry]]:
+        """What the catalogues of a split, or of none, say of its images. With no `split`, all of them count."""
+        return {
+            image: [entry for own, entry in self.entries[image] if split is None or own in (None, split)]
+            for image in images
+            if image in self.entries
+        }
+
 
 def read_catalogues(labels: Sequence[Path], root: Path, claims: Claims) -> dict[Path, list[Entry]]:
     """The entries of those of `labels` that are catalogues."""

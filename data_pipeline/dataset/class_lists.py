@@ -36,7 +36,7 @@ def yolo_folders(labels: Iterable[Path], files: Sequence[Path], description: Pat
         has_names = "names" in load(description)
         by_folder = {folder: path for folder, path in by_folder.items() if _is_yaml(path) or not has_names}
         by_folder[description.parent] = description
-    found = {}
+    found = {description: description} if description else {}  # Its classes are the dataset's, whatever the format.
     for folder, own in folders.items():
         above = (by_folder[each] for each in (folder, *folder.parents) if each in by_folder)
         nearest = next(above, description or (lists[0] if len(lists) == 1 else None))

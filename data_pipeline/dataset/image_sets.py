@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from data_pipeline.dataset.label_files import SPLIT_NAMES, folders_of, is_image, name_key
+from data_pipeline.dataset.catalogues import Claims
+from data_pipeline.dataset.label_files import SPLIT_NAMES, SplitFiles, folders_of, is_image, name_key, pair_files
 from data_pipeline.errors import InputError
 from data_pipeline.labels.formats import looks_like_labels
+from data_pipeline.labels.objects import caseless, read_list
 from data_pipeline.problems import Problems
 
 _ORIENTED = r".*(?:rotat|orient|obb|rbox).*"
@@ -72,3 +74,31 @@ def without_spares(files: Sequence[Path], lists: dict[str, Path], root: Path, pr
     for folder in sorted(spares):
         problems.note("Passed over, as a spare copy of a folder that ImageSets means.", folder)
     return [path for path in files if path.parent not in spares]
+
+
+def listed_splits(
+    lists: dict[str, Path], images: Sequence[Path], labels: Sequence[Path], claims: Claims
+) -> dict[str, SplitFiles]:
+    by_name = defaultdict(list)
+    for image in images:
+        by_name[name_key(image)].append(image)
+    splits = {}
+    listed: set[Path] = set()
+    for name, path in lists.items():
+        entries = {
+            name_key(Path(entry)) if is_image(Path(entry)) else caseless(entry): (line, entry)
+            for line, entry in read_list(path)
+        }
+        own = [image for key in entries for image in by_name.get(key, ())]
+        split = pair_files(own, labels, report_orphans=False, entries=claims.of(own, None))
+        for line, entry in (entries[key] for key in entries.keys() - by_name.keys()):
+            split.problems.error(
+                "missing image", path, line, f"no image is named {entry!r}. Add it, or delete the line."
+            )
+        splits[name] = split
+        listed.update(split.labels)
+    if unlisted := [image for image in images if image not in listed]:
+        message = f"{len(unlisted):,} image(s), such as {unlisted[0].name}, are in no list here, so they are not used."
+        for split in splits.values():
+            split.problems.warning("image in no split", path.parent, None, message)
+    return splits

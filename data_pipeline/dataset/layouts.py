@@ -1,7 +1,7 @@
 """Which files form which split: as a data.yaml says, or lists in ImageSets, or catalogues, or the folders' names."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from data_pipeline.dataset.areas import Areas
 from data_pipeline.dataset.catalogues import Claims, claim_images, read_catalogues, written_path
 from data_pipeline.dataset.class_lists import yolo_folders
 from data_pipeline.dataset.dota_versions import choose_version, folder_version
-from data_pipeline.dataset.image_sets import find_lists, without_spares
+from data_pipeline.dataset.image_sets import find_lists, listed_splits, without_spares
 from data_pipeline.dataset.label_files import (
     IMAGE_FORMATS,
     SplitFiles,
@@ -22,12 +22,11 @@ from data_pipeline.dataset.label_files import (
     named_split,
     pair_files,
 )
+from data_pipeline.dataset.shared_layers import find_shared, share
 from data_pipeline.dataset.yolo_layout import find_data_yaml, read_data_yaml
 from data_pipeline.errors import InputError
-from data_pipeline.images import read_georeference
 from data_pipeline.labels.entries import Entry
 from data_pipeline.labels.formats import is_dota_folder, is_layer, looks_like_labels
-from data_pipeline.labels.objects import caseless, read_list
 from data_pipeline.problems import Problems
 
 UNSPLIT = "all"
@@ -117,16 +116,12 @@ def _find_splits(layout: Layout, files: list[Path], wanted: Sequence[str], versi
     image_names = set(map(name_key, images))
     claim_images(catalogues, images, root, claims, not image_names.isdisjoint(map(name_key, labels)))
 
-    # Where images have layers of their own, one of that format that is named after none has lost its image.
-    layers = [label for label in labels if is_layer(label) and looks_like_labels(label)]
-    own = Counter(layer.suffix for layer in layers if name_key(layer) in image_names)
-    shared = dict.fromkeys(layer for layer in layers if name_key(layer) not in image_names and own[layer.suffix] < 2)
+    shared = find_shared(labels, image_names)
     labels = [label for label in labels if label not in shared]
     splits = (
-        _listed_splits(lists, images, labels, claims) if lists else _folder_splits(root, images, labels, claims, wanted)
+        listed_splits(lists, images, labels, claims) if lists else _folder_splits(root, images, labels, claims, wanted)
     )
-    for layer in shared:
-        _share(layer, splits, layout)
+    layout.shared = {layer: share(layer, splits, root, layout.problems) for layer in shared}
     for name, problems in claims.problems.items():
         if name and UNSPLIT not in splits and problems.found:  # A fault in `test` does not stop training.
             splits.setdefault(name, SplitFiles()).problems.found += problems.found
@@ -176,41 +171,6 @@ def _absent_images(
     return list(absent.values())
 
 
-def _share(layer: Path, splits: dict[str, SplitFiles], layout: Layout) -> None:
-    """A layer that is named after no image labels those of the nearest folder above it that holds any."""
-    root, own = layout.root, named_split(layer, layout.root)
-    placed = [
-        (split, image)
-        for name, split in splits.items()
-        for image in split.labels
-        if own in (None, name, named_split(image, root))
-    ]
-    nearby = ([each for each in placed if each[1].is_relative_to(folder)] for folder in layer.parents)
-    covered = next(filter(None, nearby), [])
-    placeable = [(split, image) for split, image in covered if _takes_layer(split, image)]
-    for split, image in placeable:
-        split.more.setdefault(image, []).append(layer)
-    layout.shared[layer] = list(dict.fromkeys(image for _, image in placeable))
-    if not covered:
-        message = f"its images are missing. Add them as {IMAGE_FORMATS}, or remove this file."
-        layout.problems.error("label file without an image", layer, None, message)
-    elif not placeable:
-        layout.problems.warning(
-            "labels of other images", layer, None, "no image has a georeference, so it is not used."
-        )
-
-
-def _takes_layer(split: SplitFiles, image: Path) -> bool:
-    """Plain pictures with labels of their own may lie among the rasters."""
-    own = split.sources(image)
-    if all(isinstance(each, Path) and (is_layer(each) or not looks_like_labels(each)) for each in own):
-        return True
-    try:
-        return read_georeference(image) is not None
-    except InputError:  # which reading the split reports
-        return False
-
-
 def _folder_splits(
     root: Path, images: Sequence[Path], labels: Sequence[Path], claims: Claims, wanted: Sequence[str]
 ) -> dict[str, SplitFiles]:
@@ -250,46 +210,9 @@ def _folder_splits(
         ]
         if name not in ("train", "val") and not any(name_key(label) in unlabelled for label in common):
             common = []
-        entries = _entries(claims, own_images, name if claimed_splits else None)
+        entries = claims.of(own_images, name if claimed_splits else None)
         splits[str(name)] = pair_files(own_images, own_labels + common, entries=entries)
     for image in stray_images:
         message = "it is in no split, so it is not used. Move it into one."
         next(iter(splits.values())).problems.warning("image in no split", image, None, message)
     return {name: split for name, split in splits.items() if split.labels or split.problems.found}
-
-
-def _entries(claims: Claims, images: Sequence[Path], split: str | None) -> dict[Path, list[Entry]]:
-    """What the catalogues of a split, or of none, say of its images. With no `split`, all of them count."""
-    return {
-        image: [entry for own, entry in claims.entries[image] if split is None or own in (None, split)]
-        for image in images
-        if image in claims.entries
-    }
-
-
-def _listed_splits(
-    lists: dict[str, Path], images: Sequence[Path], labels: Sequence[Path], claims: Claims
-) -> dict[str, SplitFiles]:
-    by_name = defaultdict(list)
-    for image in images:
-        by_name[name_key(image)].append(image)
-    splits = {}
-    listed: set[Path] = set()
-    for name, path in lists.items():
-        entries = {
-            name_key(Path(entry)) if is_image(Path(entry)) else caseless(entry): (line, entry)
-            for line, entry in read_list(path)
-        }
-        own = [image for key in entries for image in by_name.get(key, ())]
-        split = pair_files(own, labels, report_orphans=False, entries=_entries(claims, own, None))
-        for line, entry in (entries[key] for key in entries.keys() - by_name.keys()):
-            split.problems.error(
-                "missing image", path, line, f"no image is named {entry!r}. Add it, or delete the line."
-            )
-        splits[name] = split
-        listed.update(split.labels)
-    if unlisted := [image for image in images if image not in listed]:
-        message = f"{len(unlisted):,} image(s), such as {unlisted[0].name}, are in no list here, so they are not used."
-        for split in splits.values():
-            split.problems.warning("image in no split", path.parent, None, message)
-    return splits

@@ -13,6 +13,7 @@ from data_pipeline.labels.objects import (
     SCORE_FIELDS,
     BadLabel,
     LabelFile,
+    as_name,
     in_form_of,
     is_set,
     lines_of,
@@ -34,7 +35,7 @@ def read_coco(file: LabelFile) -> list[Entry]:
     document = parse_json(text)
     with in_form_of("COCO"):
         annotations = document["annotation" if "annotation" in document else "annotations"]
-        classes = {str(each["id"]): str(each["name"]) for each in document["categories"]}
+        classes = {str(each["id"]): as_name(each["name"]) for each in document["categories"]}
         own: dict[str, list[tuple[int, Any]]] = {str(image["id"]): [] for image in document["images"]}
         if len(own) < len(document["images"]):
             raise BadLabel("two images have one id, so their annotations cannot be told apart. Export it again.")
@@ -78,7 +79,7 @@ def _add_shape(file: LabelFile, each: dict[str, Any], name: str, form: str) -> N
     angle = parse_score(value for key, value in others.items() if TURN_WORD.search(key))
     if len(box) == 4 and "rotation" not in attributes and angle is not None and (angle or file.options.coco_boxes):
         box = [*box, angle]
-    if box != each.get("bbox"):  # Only there does the file show which tool it is from.
+    if shapes or len(box) != len(each.get("bbox") or ()):  # A file's tool shows only what `bbox` itself means.
         form = file.options.coco_boxes
 
     segmentation = each.get("segmentation")

@@ -22,12 +22,12 @@ from data_pipeline.scene import Scene
 
 LABEL_SUFFIXES = (".txt", ".xml", *VECTOR_SUFFIXES)
 
-_GEOJSON = re.compile(rb'"Feature(?:Collection)?"', re.IGNORECASE)
+_GEOJSON = re.compile(rb'"Feature(?:Collection)?"|"features"\s*:\s*\[\s*[{\]]', re.IGNORECASE)
 _LABELME = re.compile(rb'"(?:shapes|imagePath|imageData)"\s*:', re.IGNORECASE)
 _SIGNS = re.compile(rb"(?:(?<![\d.])[-+]?[\d.]+[ \t]+){8}\S|imagesource:|<annotation\b|<HRSC_Image", re.IGNORECASE)
-_CVAT = re.compile(rb"<(?:annotations?|HRSC_Image)\b", re.IGNORECASE)
-_JSON_CATALOGUES = {  # by the patterns that all occur in one
-    read_coco: (rb'"images"\s*:\s*\[', rb'"annotations?"\s*:', rb'"category_id"\s*:|"annotations"\s*:\s*\[\s*\]'),
+_XML_ROOT = re.compile(rb"<(?:annotations?|HRSC_Image)\b", re.IGNORECASE)
+_JSON_CATALOGUES = {  # by the patterns that all occur in one. A list of test images, with no annotation, is none.
+    read_coco: (rb'"images"\s*:\s*\[', rb'"annotations?"\s*:', rb'"category_id"\s*:'),
     read_label_studio: (rb'"original_width"\s*:',),
 }
 _STAC_BYTES = 2**20
@@ -52,10 +52,7 @@ def looks_like_labels(path: Path) -> bool:
 def is_layer(path: Path) -> bool:
     """Whether a label file is a GIS's, whose polygons lie on the ground and not on an image."""
     suffix = path.suffix.lower()
-    if suffix == ".json":
-        start = read_start(path)
-        return bool(_GEOJSON.search(start) or not _LABELME.search(start))
-    return suffix in VECTOR_SUFFIXES
+    return bool(_GEOJSON.search(read_start(path))) if suffix == ".json" else suffix in VECTOR_SUFFIXES
 
 
 def is_stac(path: Path) -> bool:
@@ -73,7 +70,7 @@ def catalogue_reader(path: Path) -> Callable[[LabelFile], list[Entry]] | None:
     """The reader of a file that labels many images by their names. None for any other file."""
     suffix = path.suffix.lower()
     if suffix == ".xml":
-        root = _CVAT.search(read_start(path))
+        root = _XML_ROOT.search(read_start(path))
         return read_cvat if root and root[0].lower() == b"<annotations" else None
     if suffix != ".json" or any(sign.search(read_start(path)) for sign in (_GEOJSON, _LABELME)):
         return None
@@ -98,10 +95,10 @@ def read_labels(
     file = LabelFile(scene.label_file, problems, options)
     suffix = file.path.suffix.lower()
     with file.reading():
-        if is_layer(file.path):
-            parse_layers(file, scene, shared, alone)
-        elif suffix == ".json":
+        if suffix == ".json" and not is_layer(file.path) and _LABELME.search(read_start(file.path)):
             parse_labelme(file, scene.width, scene.height)
+        elif suffix in VECTOR_SUFFIXES:
+            parse_layers(file, scene, shared, alone)
         elif suffix == ".xml":
             parse_xml(file, scene.width, scene.height)
         elif yolo_names:

@@ -12,7 +12,7 @@ import numpy as np
 from data_pipeline import limits
 from data_pipeline.images import IMAGE_SUFFIXES
 from data_pipeline.labels.entries import Entry
-from data_pipeline.labels.objects import BadLabel, LabelFile, in_form_of, lines_of, parse_json, parse_numbers
+from data_pipeline.labels.objects import BadLabel, LabelFile, as_name, in_form_of, lines_of, parse_json, parse_numbers
 from data_pipeline.labels.shapes import turned_box
 
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
@@ -76,7 +76,7 @@ def _add_objects(regions: list[dict[str, Any]], line: int, names: tuple[str, ...
             labels = listed[0] if listed else [region.get("from_name", "")]  # A bare <Rectangle> has only its name.
             if len(labels) != 1:
                 raise BadLabel(f"it has {len(labels)} labels. Give it one.")
-            name = str(labels[0])
+            name = as_name(labels[0])
             across, down = (side / 100 for side in parse_numbers([region[key] for key in _SIZE]))
             angle = math.radians(float(region.get("rotation") or 0) % 360)
             if "points" in region:

@@ -2,7 +2,7 @@
 
 import math
 
-from data_pipeline.labels.objects import LabelFile, in_form_of, is_set, lines_of, parse_json
+from data_pipeline.labels.objects import LabelFile, as_name, in_form_of, is_set, lines_of, parse_json
 from data_pipeline.labels.shapes import turned_rect
 
 _OUTLINES = ("polygon", "rectangle", "rotation", "oriented_rectangle", "quadrilateral")
@@ -17,8 +17,8 @@ def parse_labelme(file: LabelFile, width: int, height: int) -> None:
     lines = lines_of(r'"points"\s*:', text, len(shapes))
     for number, (shape, line) in enumerate(zip(shapes, lines, strict=True), start=1):
         with file.entry(line, f"shape {number}"), in_form_of("LabelMe"):
-            kind, points = (shape.get("shape_type") or "polygon").lower(), shape["points"]
-            name = "" if shape["label"] is None else str(shape["label"])
+            kind, points = (shape.get("shape_type") or "polygon").strip().lower(), shape["points"]
+            name = as_name(shape["label"])
             flags = shape.get("flags") or {}
             difficult = is_set(shape.get("difficult")) or is_set(flags.get("difficult"))
             if kind == "rectangle" and len(points) == 2:  # opposite corners, in the order that they were clicked

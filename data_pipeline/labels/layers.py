@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data_pipeline.images import Georeference, read_georeference
-from data_pipeline.labels.objects import SCORE_FIELDS, BadLabel, LabelFile, is_set, parse_score
+from data_pipeline.labels.objects import SCORE_FIELDS, BadLabel, LabelFile, as_name, is_set, parse_score
 from data_pipeline.labels.options import LabelOptions
 from data_pipeline.labels.vector_files import (
     Layer,
@@ -54,8 +54,8 @@ class _Labels(NamedTuple):
 
 def parse_layers(file: LabelFile, scene: Scene, shared: bool, alone: bool) -> None:
     """A `shared` file covers several scenes, and gives each the objects that touch it. One `alone` has no others."""
-    place, is_met = read_georeference(scene.image), False
-    layers = _labels(file, alone)
+    layers, is_met = _labels(file, alone), False
+    place = read_georeference(scene.image)
     for layer in layers:
         pixels, touching = layer.on(scene, place)
         is_met |= touching.any()
@@ -109,12 +109,11 @@ def _parse_layer(layer: Layer, file: LabelFile, alone: bool) -> _Labels:
     rings, objects, kept = [], [], []
     for number, feature in enumerate(layer.features, start=1):
         row = feature.properties
-        name = row.get(column) if column else common
+        name = as_name(row.get(column)) if column else common
         is_kept = file.keeps(parse_score(map(row.get, SCORE_FIELDS)))
         try:
-            if not isinstance(name, str | int | float):
+            if not name:
                 raise BadLabel(f"has no `{column}`. Give it a class, or delete it.")
-            name = str(int(name) if isinstance(name, float) and name.is_integer() else name)
             for ring, *_ in polygon_rings(feature):
                 rings.append(ring)
                 objects.append((feature.line, name, is_set(row.get("difficult"))))

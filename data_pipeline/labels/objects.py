@@ -97,6 +97,12 @@ def parse_score(values: Iterable[object]) -> float | None:
     return None
 
 
+def as_name(value: object) -> str:
+    """A class name from JSON or a table, where it may be a number. Anything else is no name."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return str(value) if isinstance(value, str | int | float) else ""
+
+
 def is_set(flag: object) -> bool:
     """Whether a flag is on, however its format spells that."""
     return str(flag).strip().lower() not in ("none", "", "0", "0.0", "false", "no")

@@ -29,7 +29,7 @@ def objects(root, **options):
 def test_corners_keep_their_order_and_the_column_is_named(root, name):
     t.box_layer(root / name, [("Bâtiment", w.BOXES[0][1]), *w.BOXES[1:]], "Label")
     before = sorted(root.rglob("*"))
-    dataset, problems = survey_dataset(root, expected=["all"], others=False)
+    dataset, problems = survey_dataset(root, expected=["all"], others=False, options=LabelOptions(aoi="all"))
     np.testing.assert_allclose(dataset.splits["all"][0].objects.quads, QUADS, atol=1e-6)
     assert dataset.splits["all"][0].objects.names == ("Bâtiment", *NAMES[1:])
     assert "the column `label`" in problems.notes()[0] and not problems.found

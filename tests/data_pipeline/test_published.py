@@ -49,6 +49,14 @@ def test_images_of_one_name_are_told_apart_by_their_folders(tmp_path):
     assert {scene.image.parent.name: len(scene.objects) for scene in scenes} == {"north": 1, "south": 2, "images": 0}
 
 
+def test_two_exports_of_one_image_must_agree(tmp_path):
+    build(tmp_path, ["a.png"], {"first.json": t.coco(A), "second.xml": t.cvat(A)})
+    assert len(open_dataset(tmp_path, ["all"]).splits["all"][0].objects) == 1
+    w.put(tmp_path / "second.xml", t.cvat({"a.png": w.BOXES[1:]}))
+    with pytest.raises(InputError, match="label it, and they differ"):
+        open_dataset(tmp_path, ["all"])
+
+
 def test_a_broken_or_missing_part_stops_only_its_own_split(tmp_path):
     build(tmp_path, *LAYOUTS["one folder"])
     w.put(tmp_path / "test.json", t.coco({"gone.png": ONE}))
@@ -98,6 +106,7 @@ def test_without_val_a_labelled_test_is_scored_or_else_a_part_of_train(tmp_path)
     for index in range(10):
         w.scene(tmp_path, "train", f"s{index}", width=48, height=24)
     w.picture(tmp_path / "test/images/t.png")
+    w.put(tmp_path / "test/image_info.json", t.coco({"t.png": []}))
     train, val = names(open_dataset(tmp_path, ["train", "val"])).values()
     assert (len(train), len(val)) == (8, 2) and names(open_dataset(tmp_path, ["val"])) == {"val": val}
     w.scene(tmp_path, "test", "t")

@@ -99,6 +99,12 @@ def test_a_coco_object_in_pieces_is_one_and_a_crowd_is_a_region(tmp_path):
         read(tmp_path, "all.json", one_annotation(bbox=[1, 2, 30, 40], score=0.3))
 
 
+def test_a_null_is_no_class_name(tmp_path):
+    for form in ("coco polygon", "label studio", "labelme"):
+        with pytest.raises(InputError, match="has no class name"):
+            read(tmp_path / form, FORMATS[form][0], FORMATS[form][1]({"a.png": w.BOXES}).replace('"car"', "null"))
+
+
 def test_cvats_other_shapes(tmp_path):
     points = ";".join(f"{x},{y}" for x, y in QUAD)
     shapes = f"""<tag label="sunny"/><points label="mast" points="1,2"/>
