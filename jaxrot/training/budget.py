@@ -26,7 +26,7 @@ from jaxrot.training.step import Clock, State
 logger = logging.getLogger(__name__)
 
 # Shares of the budget.
-_AIM = 0.97  # What the trial cannot foresee, such as a crowded tile that is run again, only ever takes longer.
+_AIM = 0.98  # What the trial cannot foresee, such as a crowded tile that is run again, only ever takes longer.
 _TRIAL = 0.015  # for timing steps, and as much again for timing the evaluation
 _UNEVEN_TRIAL = 0.05  # at most, for steps whose mean is still uncertain
 _LEAST_TRAINING = 0.1  # even if nothing is left
@@ -123,6 +123,9 @@ class Budget:
 
 
 def _settled(ends: list[float]) -> np.ndarray:
-    """The times of the steps but the first third, which fault memory in and find their batches ready."""
-    times = np.diff(ends)
-    return times[math.ceil(len(times) / 3) :]
+    """The times of the steps but the first third, which fault memory in and find their batches ready.
+
+    The slowest counts as the second slowest: costly tiles come again, and a single stall does not.
+    """
+    times = np.sort(np.diff(ends)[math.ceil((len(ends) - 1) / 3) :])
+    return np.minimum(times, times[-2]) if len(times) > 1 else times

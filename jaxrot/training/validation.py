@@ -29,7 +29,7 @@ SAMPLINGS = 3  # in a run, between its start and the evaluation at its end
 SAMPLE_SHARE = 0.025  # of the pixels that a run trains on are predicted in all its samplings together
 _SAMPLE_PIXELS = 2**27  # at most, as the sample stays in memory
 _REPORTING = 0.1  # matching and the report take up to this share of the time that predicting does
-_MOST_RESERVE = 4  # allowances
+_MOST_RESERVE = 3  # allowances
 
 
 def scores(metrics: dict[str, Any] | None, prefix: str = "") -> Metrics:

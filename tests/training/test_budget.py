@@ -58,7 +58,7 @@ def fit(clock, minutes, costs, *, compiling=100, evaluating=120):
     [
         ([], [0.2], 10),
         ([5, 3, 1, 0.5], [0.2], 12),
-        ([0.2] * 30 + [3], [0.2], 31),
+        ([0.2] * 30 + [25], [0.2], 32),
         ([], [0.1] * 6 + [0.2] * 3 + [1.5], 35),
         ([40], [25], 115),
     ],
@@ -168,7 +168,7 @@ def test_a_rehearsal_foretells_the_evaluation_and_costs_little(clock, tmp_path, 
     spent, clock.now, network.capped = clock.now - 30 * len(network.compiled), 0, False
 
     list(detector.predict_each([scene.image for scene in scenes]))
-    reserve = 20  # towards a program with more room
+    reserve = 15  # towards a program with more room
     assert clock.now <= seconds(0, 10) - reserve < 1.25 * clock.now and spent < max(clock.now / 5, 3)
     assert seconds(15, 41) - reserve == pytest.approx(4 * (seconds(0, 10) - reserve))  # at steps 20, 30 and 40 too
 
