@@ -1,4 +1,4 @@
-"""Rules for loops and branches."""
+"""Rules for the primitives that hold other programs, such as loops and branches."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -92,3 +92,9 @@ def _cond(graph: Graph, out: Any, index: Value, *operands: Value, branches: Sequ
         return [Value.of(name, x.shape, x.dtype) for name, x in zip(names, results, strict=True)]
 
     return from_branch(0) if index.scalar is None else emit(graph, branches[index.scalar], operands)
+
+
+@rule("call_hi_primitive")
+def _expand(graph: Graph, out: Any, *inputs: Value, _prim: Any, **_: Any) -> list[Value]:
+    """JAX 0.12 has primitives that are defined by others, such as `searchsorted`."""
+    return through(graph, lambda *arrays: _prim.expand(*_prim.in_tree.unflatten(arrays)), *inputs)
