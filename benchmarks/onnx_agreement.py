@@ -65,9 +65,7 @@ def main() -> None:
         metrics = compute_metrics(
             match(truths, found[name], detector.classes, protocol, detector.horizontal), detector.classes
         )
-        print(
-            f"{name:<12} AP50 {metrics['ap50']:.4f}  mAP {metrics['map']:.4f}  {speed:.2f} megapixels a processor second"
-        )
+        print(f"{name:<12} AP50 {metrics['ap50']:.4f}  mAP {metrics['map']:.4f}  {speed:.2f} megapixels/s")
     for ours, theirs in (found, reversed(found)):
         twins = np.concatenate(list(map(have_twins, found[ours], found[theirs])))
         print(f"{twins.sum()} of {ours}'s {len(twins)} detections above {LIKELY} have twins")
