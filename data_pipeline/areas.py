@@ -84,7 +84,7 @@ def labelled_pixels(scene: Scene) -> float:
     return (whole if (unknown := unlabelled(scene)) is None else whole - unknown).area
 
 
-def extent(scene: Scene) -> shapely.Geometry | None:
+def labelled_extent(scene: Scene) -> shapely.Geometry | None:
     """The scene's area with all of each of its objects. None for the whole scene."""
     if scene.area is None or not scene.objects:
         return scene.area

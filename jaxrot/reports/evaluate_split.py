@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from data_pipeline.areas import extent, was_seen
+from data_pipeline.areas import labelled_extent, was_seen
 from data_pipeline.dataset import Dataset, Scene
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import dota_spelling
@@ -146,7 +146,7 @@ def _write_submission(out: Outputs, detector: Detector, split: str, found: dict[
 def predict_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[Predictions]:
     """Every scene's detections, where it is labelled. Each host reads and predicts only its share."""
     share = own_share([scene.width * scene.height for scene in scenes])
-    areas = {str(scenes[index].image): extent(scenes[index]) for index in share}
+    areas = {str(scenes[index].image): labelled_extent(scenes[index]) for index in share}
     images = [scenes[index].image for index in share]
     results = detector.predict_each(images, progress=is_first(), aoi=lambda image: areas[image.name])
     progress = tqdm(results, "Evaluating", len(share), leave=False, unit="scene", disable=hides_bars())

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import PIL.Image
 
-from data_pipeline.areas import unlabelled, veil
+from data_pipeline.areas import labelled_extent, unlabelled, veil
 from data_pipeline.images import Image, Radiometry, open_image
 from data_pipeline.labels.objects import NO_OBJECTS
 from data_pipeline.scene import Scene
+from data_pipeline.tiling import Window, read_content
 from jaxrot.inference.drawing import draw_predictions, draw_quads, legend_entries, shrink
 from jaxrot.reports import mistakes
 from jaxrot.reports.mistakes import Judged, Mistake
@@ -49,18 +51,27 @@ def draw_pictures(judged: Sequence[Judged], classes: Sequence[str], radiometry: 
     return {section: [drawn[section, position] for position in range(len(plan[section]))] for section in plan}
 
 
-def _whole(image: Image, scene: Scene) -> tuple[PIL.Image.Image, np.ndarray]:
-    picture, factors = shrink(image, SCENE_SIDE)
-    veil(picture, unlabelled(scene), factors)
+def _whole(image: Image, scene: Scene) -> tuple[PIL.Image.Image, np.ndarray, np.ndarray]:
+    """A picture of the scene's area, the factors [2] from the scene's pixels to it, and its corner [2] in those."""
+    if (area := labelled_extent(scene)) is None:
+        (picture, factors), corner = shrink(image, SCENE_SIDE), np.zeros(2)
+    else:
+        corner, end = np.reshape(area.bounds, (2, 2)).clip(0, (image.width, image.height)).astype(int)
+        size = np.maximum(end - corner, 1)
+        window = Window(*corner.tolist(), *size.tolist(), scale=min(1.0, SCENE_SIDE / size.max()))
+        pixels = read_content(image, window)
+        picture = PIL.Image.new("RGB", (1, 1)) if pixels is None else PIL.Image.fromarray(pixels)
+        factors = np.full(2, window.scale)
+    veil(picture, unlabelled(scene), factors, corner)
     zoom = SCENE_SIDE // max(picture.size)  # so that outlines do not cover a small scene's objects
-    return picture.resize((picture.width * zoom, picture.height * zoom)), factors * zoom
+    return picture.resize((picture.width * zoom, picture.height * zoom)), factors * zoom, corner
 
 
 def _detections(classes: Sequence[str], image: Image, judged: Judged) -> Picture:
     objects, counted = judged.scene.objects or NO_OBJECTS, judged.found[judged.hits | judged.false]
-    picture, factors = _whole(image, judged.scene)
-    draw_quads(picture, objects.quads * factors, [LABELLED] * len(objects), width=1)
-    draw_predictions(picture, factors, counted)
+    picture, factors, corner = _whole(image, judged.scene)
+    draw_quads(picture, (objects.quads - corner) * factors, [LABELLED] * len(objects), width=1)
+    draw_predictions(picture, factors, replace(counted, quads=counted.quads - corner))
     caption = f"{judged.scene.name}: {len(objects):,} labelled, {len(counted):,} detected"
     return Picture(caption, data_uri(picture), legend_entries(counted.labels, classes))
 
@@ -71,9 +82,9 @@ def _outcomes(image: Image, judged: Judged) -> Picture:
         ("missed", MISSED, 2, (judged.scene.objects or NO_OBJECTS).quads[judged.missed]),
         ("false positives", FALSE, 2, judged.found.quads[judged.false]),
     ]
-    picture, factors = _whole(image, judged.scene)
+    picture, factors, corner = _whole(image, judged.scene)
     for _, colour, width, quads in kinds:
-        draw_quads(picture, quads * factors, [colour] * len(quads), width)
+        draw_quads(picture, (quads - corner) * factors, [colour] * len(quads), width)
     legend = [(f"{name}: {len(quads):,}", colour) for name, colour, _, quads in kinds]
     return Picture(judged.scene.name, data_uri(picture), legend)
 
@@ -86,6 +97,7 @@ def _crop(mistake: Mistake, colour: str, image: Image, judged: Judged) -> Pictur
     zoom = CROP_SIDE / extent.max()
     picture = PIL.Image.fromarray(image.read(*corner.tolist(), *extent.tolist())[0])
     picture = picture.resize(np.maximum(extent * zoom, 1).round().astype(int).tolist())
+    veil(picture, unlabelled(judged.scene), zoom, corner)
     for quads, own, width in (
         ((judged.scene.objects or NO_OBJECTS).quads, LABELLED, 1),
         (mistake.quad[None], colour, 2),

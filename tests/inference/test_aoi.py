@@ -13,9 +13,11 @@ from rasterio import Affine, warp
 from data_pipeline.areas import confine
 from data_pipeline.dataset import Scene, open_dataset
 from data_pipeline.errors import InputError
+from data_pipeline.images import open_image
 from data_pipeline.labels.objects import NO_OBJECTS
 from jaxrot.inference.areas import check_aoi
 from jaxrot.reports.evaluate_split import predict_scenes
+from jaxrot.reports.pictures import _whole
 from tests.inference.planted import assert_found, make_detector
 from tests.inference.predicting import BOXES, SCENE, UTM, predict, save, save_geotiff
 
@@ -46,6 +48,15 @@ def test_evaluation_looks_only_where_a_scene_is_labelled(tmp_path):
     west, east = predict_scenes(make_detector(), [confine(whole, WEST), other])
     assert_found(west, BOXES[:1])
     assert_found(east, BOXES[1:], [1, 0])
+
+
+def test_the_report_shows_a_scenes_area_and_darkens_the_rest(tmp_path):
+    area = shapely.Polygon([(100, 40), (228, 40), (100, 104)])
+    grey = save_geotiff(tmp_path / "a.tif", pixels=np.full_like(SCENE, 200))
+    with open_image(grey) as image:
+        picture, factors, corner = _whole(image, confine(Scene("a", grey, 290, 200, NO_OBJECTS), area))
+    assert picture.size == (1024, 512) and (*factors, *corner) == (8, 8, 100, 40)
+    assert picture.getpixel((100, 100))[0] == 200 > 2 * picture.getpixel((900, 400))[0]
 
 
 def test_an_area_on_none_of_the_images_is_refused(tmp_path):
