@@ -26,12 +26,13 @@ def join_labels(parts: Sequence[Scene], problems: Problems) -> tuple[Scene, ...]
 
 def _join(scene: Scene, part: Scene, problems: Problems) -> Scene:
     first, second = scene.objects, part.objects
-    assert first is not None and second is not None and scene.label_file and part.label_file
+    first_file, second_file = scene.label_file, part.label_file
+    assert first is not None and second is not None and first_file and second_file
     scene = replace(scene, ignored=scene.ignored + part.ignored)
-    are_parts = is_layer(scene.label_file) or is_layer(part.label_file)  # The other formats are of a whole image.
+    are_parts = is_layer(first_file) or is_layer(second_file)  # The other formats are of a whole image.
     if not (first or second) or (are_parts and not (first and second)):
         return scene if first else replace(part, ignored=scene.ignored)
-    both = f"both {scene.label_file} and {part.label_file} label"
+    both = f"both {first_file} and {second_file} label"
     if same_objects(first, second):
         problems.warning("labelled twice", scene.image, None, f"{both} the same objects, and the first is read.")
         return scene
@@ -41,8 +42,8 @@ def _join(scene: Scene, part: Scene, problems: Problems) -> Scene:
         problems.error("ambiguous files", scene.image, None, message)
         return scene
     for index in np.flatnonzero(repeated):
-        message = f"{scene.label_file.name} has this object too, and that label is the one that is read."
-        problems.warning("repeated box", part.label_file, second.lines[index], message)
+        message = f"{first_file.name} has this object too, and that label is the one that is read."
+        problems.warning("repeated box", second_file, second.lines[index], message)
     second = second[~repeated]
     quads, difficult = np.concatenate([first.quads, second.quads]), np.concatenate([first.difficult, second.difficult])
     return replace(scene, objects=Objects(quads, first.names + second.names, difficult, first.lines + second.lines))

@@ -109,8 +109,7 @@ def pair_files(
             _choose(image, [label for label in tie if label not in taken] or tie, split.problems) for tie in own_ties
         ]
         split.labels[image] = next(iter(chosen), None)
-        if more := [*chosen[1:], *entries.get(image, ())]:
-            split.more[image] = more
+        split.more[image] = [*chosen[1:], *entries.get(image, ())]
     firsts = {own: image for image, own in reversed(split.labels.items())}
     contested = {own for image, own in split.labels.items() if own and not is_copy(image, firsts[own])}
     for image, own in split.labels.items():

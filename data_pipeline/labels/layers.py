@@ -58,7 +58,7 @@ def parse_layers(file: LabelFile, scene: Scene, shared: bool, alone: bool) -> No
     place = read_georeference(scene.image)
     for layer in layers:
         pixels, touching = layer.on(scene, place)
-        is_met |= touching.any()
+        is_met |= bool(touching.any())
         if layer.crs is None and not (shared or touching.all()):
             missing = f"{(~touching).sum():,} of its {len(touching):,} polygons miss {scene.image.name} in its CRS"
             raise BadLabel(_NO_CRS.format(missing))
@@ -79,7 +79,7 @@ def report_strays(file: LabelFile, scenes: Iterable[Scene], alone: bool) -> None
         if layer.crs is None and len(systems) > 1:
             raise BadLabel(_NO_CRS.format(f"its images have several: {', '.join(systems[:4])}"))
         placed = functools.reduce(np.logical_or, (layer.on(*each)[1] for each in places.items()))
-        is_met |= placed.any()
+        is_met |= bool(placed.any())
         for index in np.flatnonzero(layer.kept & ~placed):
             message = "the polygon lies on none of the images, so it is not used. Add its image, or check the CRS."
             file.problems.warning("box off every image", file.path, layer.objects[index][0], message)

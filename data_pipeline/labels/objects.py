@@ -80,7 +80,7 @@ class _TooManyObjects(Exception):
     pass
 
 
-def parse_numbers(fields: Sequence[str]) -> list[float]:
+def parse_numbers(fields: Iterable[Any]) -> list[float]:
     """The fields as numbers."""
     try:
         return [float(field) for field in fields]

@@ -1,6 +1,7 @@
 """How a config wants a dataset's labels read."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -22,7 +23,9 @@ def label_options(config: ConfigDict, resumed: ConfigDict | None = None) -> Labe
     data = config.data
     by_classes = (version for version, classes in DOTA_CLASSES.items() if classes == tuple(data.classes))
     version = next((name for name in (data.protocol, *by_classes, data.name) if name in DOTA_CLASSES), "")
-    values = {name: data[name] for name in _OPTIONS} | {"model_classes": resumed.data.classes if resumed else ()}
+    values: dict[str, Any] = {name: data[name] for name in _OPTIONS} | {
+        "model_classes": resumed.data.classes if resumed else ()
+    }
     return LabelOptions(tuple(data.train_splits), version, data.min_label_score, **values, heading=data.heading)
 
 
