@@ -32,7 +32,7 @@ def confine_to_labels(scenes: Sequence[Scene], is_alone: bool, problems: Problem
         has_grid = place and not isinstance(place.transform, Spline)  # so it reaches beyond its own image
         mosaics[scene.label_file, str(place.crs) if place and has_grid else scene].append(scene)
 
-    confined = {}
+    confined: dict[Scene, Scene] = {}
     for (label_file, _), members in mosaics.items():
         pixels = sum(scene.width * scene.height for scene in members)
         if not (label_file and any(scene.objects for scene in members) and (is_alone or pixels > _MOSAIC_PIXELS)):

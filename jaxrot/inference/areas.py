@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import shapely
 
@@ -13,7 +14,7 @@ from data_pipeline.images import ANY_VALUES, Georeference, Image, open_image
 from data_pipeline.labels.area_files import open_area
 
 Region = Callable[[Image], shapely.Geometry | None]  # the part of an open image to look at, in its pixels; None for all
-Aoi = str | os.PathLike | shapely.Geometry | Region | None
+Aoi: TypeAlias = str | os.PathLike | shapely.Geometry | Region | None
 
 
 def as_region(aoi: Aoi) -> Region | None:

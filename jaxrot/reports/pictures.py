@@ -57,8 +57,8 @@ def _whole(image: Image, scene: Scene) -> tuple[PIL.Image.Image, np.ndarray, np.
         (picture, factors), corner = shrink(image, SCENE_SIDE), np.zeros(2)
     else:
         corner, end = np.reshape(area.bounds, (2, 2)).clip(0, (image.width, image.height)).astype(int)
-        size = np.maximum(end - corner, 1)
-        window = Window(*corner.tolist(), *size.tolist(), scale=min(1.0, SCENE_SIDE / size.max()))
+        (x, y), (width, height) = corner.tolist(), np.maximum(end - corner, 1).tolist()
+        window = Window(x, y, width, height, min(1.0, SCENE_SIDE / max(width, height)))
         pixels = read_content(image, window)
         picture = PIL.Image.new("RGB", (1, 1)) if pixels is None else PIL.Image.fromarray(pixels)
         factors = np.full(2, window.scale)

@@ -44,7 +44,8 @@ def carry_classes(
     for path in (path for path in fresh if shapes[path].shape != fresh[path].shape):
         carried[path], shape = None, np.array(fresh[path].shape)
         growth = shapes[path].shape - shape
-        if not can_carry or np.shape(trained.get(path)) != tuple(shape + growth * (len(before) - len(classes))):
+        expected = tuple(shape + growth * (len(before) - len(classes)))
+        if not (can_carry and path in trained and trained[path].shape == expected):
             continue
         layer = "/".join(path[2:-1])
         layout = next((layout for pattern, layout in layouts if fnmatchcase(layer, pattern)), None)
