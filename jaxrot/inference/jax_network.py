@@ -21,7 +21,7 @@ from jaxrot.inference.windows import ACCELERATOR_SIDE, CPU_SIDE, Shape, rooms, w
 from jaxrot.target import current_target, targeting
 
 ACCELERATOR_PIXELS = ACCELERATOR_SIDE**2  # per device and call
-_RUNS_ONCE = {"xla_backend_optimization_level": 0}
+_RUNS_ONCE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 _ON_A_CPU: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 if jax.__version_info__ < (0, 11):  # Its older code generator needs two thirds of the time, for programs as quick.
     _ON_A_CPU["xla_cpu_use_fusion_emitters"] = False
@@ -138,4 +138,4 @@ class JaxNetwork(Network):
         key = f"{self._trace_key} {self._target} {name}"
         for kept in kept_traces(key, lambda: [export(each.function)(*each.arguments) for each in trace()]):
             shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(self._mesh)) for x in kept.in_avals)
-            yield Traced(jax.jit(kept.call), kept.in_tree.unflatten(shapes)[0])
+            yield Traced(jax.jit(kept.call), jax.tree.unflatten(kept.in_tree, shapes)[0])
