@@ -61,7 +61,7 @@ def measure(detector: Detector, data: Path, split: str, classes: Sequence[str], 
 
     pixels = sum(scene.width * scene.height for scene in scenes)
     resampled = (resample_scene(scene, tile_spec(config)) for scene in scenes)
-    inputs = [shape for scene in resampled for shape in detector.inputs(scene.width, scene.height)]
+    inputs = [shape for scene in resampled for shape, _ in detector.inputs(scene.width, scene.height)]
     seconds = quickest(lambda: list(detector.predict_each(scene.image for scene in scenes)), repeats)
     per_input = input_seconds(detector, scenes[0].image, 3 * repeats)
     return {

@@ -83,7 +83,7 @@ def main() -> None:
         results["90°, square"].append(compare(detector.predict, square, 90))
         if shape[0] == shape[1]:
             reach = shape[0] / scale / 2
-            window = PIL.Image.fromarray(pixels).crop(np.rint([*sides[::-1] / 2 - reach, *sides[::-1] / 2 + reach]))
+            window = PIL.Image.fromarray(pixels).crop((*sides[::-1] / 2 - reach, *sides[::-1] / 2 + reach))
             results["90°, one input, not resampled"].append(compare(in_one_input, np.asarray(window.resize(shape)), 90))
         results["45°, square"].append(compare(detector.predict, square, 45))
 
