@@ -81,6 +81,9 @@ def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
         yield "data.gap", f"less than data.tile, {config.data.tile}"
     if config.data.heading_classes and not config.data.heading:
         yield "data.heading_classes", "(), unless data.heading is True"
+    overlap = min(config.data.tile, default=0) // 2 if config.data.fit else config.data.gap
+    if 0 < config.predict.window < 2 * overlap:
+        yield "predict.window", f"at least twice the windows' overlap of {overlap}"
     if sum(config.augment.flips) > 1 + 1e-9:
         yield "augment.flips", "probabilities that add up to at most 1"
     for key in ("data.train_splits", "predict.zooms"):

@@ -1,6 +1,7 @@
 """Large windows: they cover the image, waste little, and turn with it."""
 
 import itertools
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -10,12 +11,15 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry, open_image
 from data_pipeline.images.pictures import Picture
 from data_pipeline.resampling import Resampler
 from data_pipeline.tiling import PAD_COLOUR
+from jaxrot.config.checks import check_config
 from jaxrot.inference.reading import WindowReader
 from jaxrot.inference.windows import centred_windows, rooms, window_shapes
+from jaxrot.training.resolve import _usual_sizes
 from tests.inference.planted import make_config
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
@@ -121,3 +125,14 @@ def test_shapes_are_few_and_suit_the_backbone(count, turn, multiple):
 def test_caps_grow_with_a_windows_area():
     assert list(rooms(make_config(), (128, 128))) == [1, 4, 16]
     assert list(rooms(make_config(predict__room=6), (256, 320))) == [5, 20, 30]
+
+
+def test_a_window_that_would_be_mostly_overlap_is_refused():
+    with pytest.raises(InputError, match=r"predict\.window.*overlap of 48"):
+        check_config(make_config(predict__window=64))
+
+
+@pytest.mark.parametrize(("sizes", "wanted"), [([(640, 512)] * 99, 1), ([(9 + k, 50) for k in range(99)], 64)])
+def test_training_records_a_spread_of_its_images_sizes(sizes, wanted):
+    recorded = _usual_sizes([SimpleNamespace(width=width, height=height) for width, height in sizes[::-1]])
+    assert len(set(recorded)) == len(recorded) == wanted and (recorded[0], recorded[-1]) == (sizes[0], sizes[-1])
