@@ -58,7 +58,7 @@ def main() -> None:
 
     found = {}
     for name, detector in detectors.items():
-        detector.prepare({shape for scene in scenes for shape in detector.inputs(scene.width, scene.height)})
+        detector.prepare({shape for scene in scenes for shape, _ in detector.inputs(scene.width, scene.height)})
         start = time.process_time()
         found[name] = predict_scenes(detector, scenes)
         speed = megapixels / (time.process_time() - start)
