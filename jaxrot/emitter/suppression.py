@@ -30,10 +30,14 @@ def _greedy(
     def at(tensor: Tensor, index: Tensor) -> str:
         return graph("Gather", tensor, index)
 
+    def each(tensor: Tensor, index: Tensor) -> str:
+        """`at` for two vectors, which is several times as fast."""
+        return graph("GatherElements", tensor, index)
+
     def overlapping(winners: str, losers: str) -> Tensor:
         """`beats` works element by element, so its trace for one pair serves any number."""
-        columns = [at(field, index) for index in (winners, losers) for field in fields]
-        columns.append(at(dense(graph, threshold), losers))
+        columns = [each(field, index) for index in (winners, losers) for field in fields]
+        columns.append(each(dense(graph, threshold), losers))
         scalars = (Value.of(column, (), np.float32) for column in columns)
         return through(graph, lambda *x: beats(x[: len(fields)], x[len(fields) : -1], x[-1]), *scalars)[0].tensor
 
@@ -55,10 +59,12 @@ def _greedy(
 
         def boxes_of(pairs: str) -> tuple[str, str]:
             """The boxes that might win and lose, from their places among `others`."""
-            return at(others, at(pairs, _ONE)), at(others, at(pairs, _ZERO))
+            return each(others, at(pairs, _ONE)), each(others, at(pairs, _ZERO))
 
         winners, losers = boxes_of(pairs)
-        eligible = graph("And", graph("Less", winners, losers), graph("Equal", at(groups, winners), at(groups, losers)))
+        eligible = graph(
+            "And", graph("Less", winners, losers), graph("Equal", each(groups, winners), each(groups, losers))
+        )
         pairs = graph("Compress", pairs, eligible, axis=1)
         pairs = graph("Compress", pairs, overlapping(*boxes_of(pairs)), axis=1)
         alive = _fixed_point(graph, graph("Shape", others), at(pairs, _ONE), at(pairs, _ZERO))
@@ -77,7 +83,7 @@ def _fixed_point(graph: Graph, shape: str, winners: str, losers: str) -> str:
     ones = graph("Expand", np.array(1, np.int32), shape)
     with graph.scope() as body:
         _, _, guess = graph.input(np.int64, ()), graph.input(bool, ()), graph.input(np.int32, [None])
-        spared = graph("Gather", graph("Sub", ones, guess), winners)
+        spared = graph("GatherElements", graph("Sub", ones, guess), winners)
         better = graph("ScatterElements", ones, losers, spared, reduction="min")
         change = graph("ReduceMax", graph("Abs", graph("Sub", better, guess)), keepdims=0)
         graph.output(graph.cast(change, bool), bool, ())

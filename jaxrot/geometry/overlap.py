@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrot.geometry.arrays import Values, as_floats, columns, from_columns
+from jaxrot.target import current_target
 
 _PARALLEL = 1e-12  # stands in for a sine or cosine of 0
 _NO_AREA = 1e-16  # a union under this counts as empty; its square, in the gradient, still fits float32
@@ -181,13 +182,14 @@ def _edge_integral(edge: _Edge, a: Frame) -> jax.Array:
     return edge.dy * (beside + inside)
 
 
-# jnp.minimum and jnp.maximum spend several instructions on NaN; each of these is one.
+# jnp.minimum and jnp.maximum spend several instructions on NaN; each of these is one. For an export's runtime,
+# which fuses nothing, it is the other way round.
 def _min(a: jax.Array, b: jax.Array | float) -> jax.Array:
-    return jnp.where(a > b, b, a)
+    return jnp.minimum(a, b) if current_target().portable else jnp.where(a > b, b, a)
 
 
 def _max(a: jax.Array, b: jax.Array | float) -> jax.Array:
-    return jnp.where(a < b, b, a)
+    return jnp.maximum(a, b) if current_target().portable else jnp.where(a < b, b, a)
 
 
 def _clamp(value: jax.Array, low: jax.Array | float, high: jax.Array) -> jax.Array:

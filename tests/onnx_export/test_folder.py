@@ -98,11 +98,13 @@ def test_exported_again_with_large_windows_it_gives_what_jax_gives(copied):
 
 
 def test_the_graphs_are_standard_and_the_weights_are_stored_once(exported):
+    weights = {tensor.name for tensor in onnx.load(exported / "model.onnx").graph.initializer}  # named by content
     for path in exported.glob("*.onnx"):
         onnx.checker.check_model(path)
         graph = onnx.load(path, load_external_data=False)
         assert [opset.domain for opset in graph.opset_import] == [""]
-        assert path.name == "model.onnx" or max(len(tensor.raw_data) for tensor in graph.graph.initializer) < 1024
+        held = [tensor.name for tensor in graph.graph.initializer if len(tensor.raw_data) >= 1024]
+        assert held if path.name == "model.onnx" else weights.isdisjoint(held)
 
 
 def test_the_docs_use_the_model_alone(exported, tmp_path, monkeypatch):
