@@ -24,7 +24,7 @@ def _loop(graph: Graph, count: int | None, go: Tensor, state: Sequence[Value], s
         for value in results:
             graph.output(dense(graph, value), value.dtype, value.shape)
     names = graph.node("Loop", ["" if count is None else integers(count), go, *initial], len(results), body=body)
-    shapes = [x.shape if place < len(state) else (count, *x.shape) for place, x in enumerate(results)]
+    shapes = [x.shape if place < len(state) else (count or 0, *x.shape) for place, x in enumerate(results)]
     return [Value.of(name, shape, x.dtype) for name, shape, x in zip(names, shapes, results, strict=True)]
 
 

@@ -50,7 +50,8 @@ def emit(graph: Graph, program: Any, inputs: Sequence[Value]) -> list[Value]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
     def read(variable: Any) -> Value:
-        return Value.constant(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
+        dtype = variable.aval.dtype
+        return Value.constant(variable.val, dtype) if isinstance(variable, Literal) else values[variable]
 
     for equation in _needed(jaxpr):
         try:
