@@ -8,35 +8,16 @@ from typing import Any
 import numpy as np
 
 from data_pipeline.batch import Batch
-from data_pipeline.order import BatchOrder, epoch_length
+from data_pipeline.order import BatchOrder
 from data_pipeline.tiles.store import TileStore
 from data_pipeline.tiling import PAD_COLOUR
-
-__all__ = ["batches", "epoch_length"]
 
 _PREFETCH = 2  # batches
 _LAST_STEP = 2**62
 
 
-def batches(
-    store: TileStore,
-    *,
-    batch_size: int,
-    seed: int,
-    start_step: int = 0,
-    oversample: float = 0.0,
-    process_index: int = 0,
-    process_count: int = 1,
-) -> Iterator[Batch]:
-    """This host's share of batch `start_step` and of every later one. `batch_size` counts all hosts' tiles."""
-    order = BatchOrder(
-        store,
-        batch_size=batch_size,
-        seed=seed,
-        oversample=oversample,
-        process_index=process_index,
-        process_count=process_count,
-    )
+def batches(store: TileStore, order: BatchOrder, start_step: int = 0) -> Iterator[Batch]:
+    """This host's share of batch `start_step` and of every later one."""
     return _iterate(_pipeline(store, order, start_step))
 
 

@@ -11,11 +11,16 @@ from data_pipeline.parallel import map_in_threads
 from data_pipeline.tiles import TileSet, TrainingTile, cut_tiles
 from data_pipeline.tiling import pad_content
 
+Order = Callable[[int], np.ndarray]  # from a step to its tiles' indices
 
-def memory_batches(
-    tiles: TileSet, radiometry: Radiometry, order: Callable[[int], np.ndarray], start_step: int = 0
-) -> Iterator[Batch]:
+
+def memory_batches(tiles: TileSet, radiometry: Radiometry, order: Order, start_step: int = 0) -> Iterator[Batch]:
     """Cuts every tile now, and returns the endless batches that `loader.batches` gives for the same `BatchOrder`."""
+    return hold_tiles(tiles, radiometry, order)(start_step)
+
+
+def hold_tiles(tiles: TileSet, radiometry: Radiometry, order: Order) -> Callable[[int], Iterator[Batch]]:
+    """Cuts every tile now, and returns the function from a step to the batches from that one on."""
 
     def cut(group: list[TrainingTile]) -> list[tuple[np.ndarray, tuple[int, ...]]]:
         return [(pad_content(content, tiles.spec), content.shape[:2]) for content in cut_tiles(group, radiometry)]
@@ -40,4 +45,4 @@ def memory_batches(
             batch.quads[slots], batch.labels[slots], batch.valid[slots] = tile.quads, tile.labels, True
         return batch
 
-    return map(assemble, itertools.count(start_step))
+    return lambda start_step: map(assemble, itertools.count(start_step))

@@ -87,7 +87,8 @@ def score(folder: str) -> Result:
 def tiling(folder: str) -> Result:
     from data_pipeline.dataset import open_dataset
     from data_pipeline.images import Radiometry
-    from data_pipeline.tiles.store import build_store
+    from data_pipeline.tiles import plan_tiles
+    from data_pipeline.tiles.store import store_tiles
     from data_pipeline.tiling import TileSpec
 
     spec = TileSpec(tile=(workloads.TILE,) * 2, gap=workloads.GAP, scales=(1.0,), fit=False)
@@ -97,7 +98,8 @@ def tiling(folder: str) -> Result:
         os.environ["JAXROT_CACHE"] = tempfile.mkdtemp(dir=scratch)
         dataset = open_dataset(Path(folder), ["train"])
         # Like MMRotate's script, this writes the tiles without objects too.
-        store = build_store(dataset.splits["train"][:scenes], dataset.classes, spec, Radiometry(), empty_share=1.0)
+        tiles = plan_tiles(dataset.splits["train"][:scenes], dataset.classes, spec, empty_share=1.0)
+        store = store_tiles(tiles, Radiometry())
         counts.append(len(store))
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,7 +5,6 @@ import logging
 import math
 import shutil
 import weakref
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,9 @@ from filelock import Timeout
 from data_pipeline.cache import cache_dir
 from data_pipeline.images import Radiometry
 from data_pipeline.parallel import map_in_threads
-from data_pipeline.scene import Scene, content_key
-from data_pipeline.tiles import TileSet, plan_tiles
+from data_pipeline.scene import content_key
+from data_pipeline.tiles import TileSet
 from data_pipeline.tiles.eviction import MANIFEST, build_lock, evict, hold
-from data_pipeline.tiling import TileSpec
 
 logger = logging.getLogger(__name__)
 
@@ -34,16 +32,9 @@ class TileStore(TileSet):
     records: Any  # a TFDS data source of serialised examples
 
 
-def build_store(
-    scenes: Sequence[Scene],
-    classes: Sequence[str],
-    spec: TileSpec,
-    radiometry: Radiometry,
-    empty_share: float = 0.0,
-    seed: int = 0,
-) -> TileStore:
-    """Tiles the scenes, unless the cache already holds just these tiles. Several processes may call this at once."""
-    tiles = plan_tiles(scenes, classes, spec, empty_share, seed)
+def store_tiles(tiles: TileSet, radiometry: Radiometry) -> TileStore:
+    """Cuts the tiles, unless the cache already holds just these. Several processes may call this at once."""
+    spec, scenes = tiles.spec, {tile.scene for tile in tiles.tiles}
     path = cache_dir("tiles") / _key(tiles, radiometry)
     from data_pipeline.tiles.builder import open_records, write_records
 

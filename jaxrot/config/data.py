@@ -37,6 +37,8 @@ def data_defaults() -> ConfigDict:
 
     c.empty_share = 0.0  # the share of tiles without objects that are trained on
     c.oversample = 0.0  # repeat tiles whose rarest class is in less than this share of the tiles
+    c.by_objects = 0.0  # repeat tiles by this power of their number of objects, in which rare classes count more
+    c.memory_gb = 0.0  # tiles that take up to this much stay in memory, and not in the tile store
     return c
 
 

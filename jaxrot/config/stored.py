@@ -52,6 +52,8 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "model.backbone.exact": False,
         "model.pyramid.norm": False,
         "train.cpu_bfloat16": False,
+        "data.by_objects": 0.0,
+        "data.memory_gb": 0.0,
         "augment.inside": False,
         "augment.balance": 0.0,
     },

@@ -16,7 +16,7 @@ def defaults() -> ConfigDict:
     c.cpu_bfloat16 = (
         False  # on a CPU that has the instructions, round the factors of 3 × 3 layers' products to bfloat16
     )
-    c.optimizer = "sgd"  # or "adamw" or "muon"
+    c.optimizer = "sgd"  # or "adamw", "muon" or "steerable_muon"
     c.learning_rate = placeholder(float)  # None: `base_learning_rate`, scaled to the batch size
     c.base_learning_rate = 0.01
     c.base_batch_size = 4

@@ -59,7 +59,10 @@ def kld_loss(pred: Values, target: Values) -> jax.Array:
 
 
 def hellinger_distance(pred: Values, target: Values) -> jax.Array:
-    """1 − ProbIoU (Llerena et al., 2021) of boxes [..., 5] -> [...] in [0, 1]. Its Gaussians have a third the variance."""
+    """1 − ProbIoU (Llerena et al., 2021) of boxes [..., 5] -> [...] in [0, 1].
+
+    Its Gaussians have the covariance of a filled box, a third of the others'.
+    """
     pred, target = as_floats(pred, 5), as_floats(target, 5)
     _, _, w, h, angle = floored_columns(pred)
     _, _, tw, th, target_angle = floored_columns(target)

@@ -24,7 +24,7 @@ class FeatureSpec:
 
     @property
     def exact(self) -> bool:
-        """Whether every cell is centred on the pixels that it stands for, so that a quarter turn maps cells to cells."""
+        """Whether every cell is centred on the pixels that it stands for, so that quarter turns map cells to cells."""
         return all(2 * offset == stride for offset, stride in zip(self.offsets, self.strides, strict=True))
 
     def centres(self, level: int, shape: Sequence[int]) -> jax.Array:

@@ -10,19 +10,16 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from data_pipeline import loader
 from data_pipeline.areas import training_record
-from data_pipeline.batch import Batch
 from data_pipeline.dataset import Dataset, open_dataset
 from data_pipeline.tiles.dropped_objects import report_dropped
-from data_pipeline.tiles.store import build_store
 from jaxrot.checkpoints.exports import model_ids
 from jaxrot.checkpoints.saved_steps import restore_variables
 from jaxrot.checkpoints.weights.backbone import load_backbone_weights, prepare_backbone
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.labels import label_options
 from jaxrot.config.parts import head_config
-from jaxrot.config.tiles import radiometry, tile_spec
+from jaxrot.config.tiles import tile_spec
 from jaxrot.devices import hosts
 from jaxrot.devices.compilation_cache import enable_compilation_cache
 from jaxrot.devices.mesh import check_batch_size, to_host
@@ -42,6 +39,7 @@ from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
 from jaxrot.training.resume import check_same_run, keep_timed_steps
 from jaxrot.training.step import TrainStep
+from jaxrot.training.tile_source import open_tiles
 from jaxrot.training.trainer import train_model
 from jaxrot.training.validation import Validator, scores
 
@@ -98,15 +96,13 @@ class Experiment:
 
     def _train(self, report: Callback, validator: Validator, budget: Budget | None) -> None:
         """Tiles the training scenes, or finds them tiled, then trains or resumes."""
-        config, data = self.config, self.config.data
+        config = self.config
         train_step = build_train_step(config)
 
         scenes = training_scenes(config, self.dataset)
         report_dropped(scenes, tile_spec(config), config.augment.min_side)
         with hosts.first_goes_first():
-            store = build_store(
-                scenes, data.classes, tile_spec(config), radiometry(config), data.empty_share, config.seed
-            )
+            tiles = open_tiles(config, scenes)
             seen = {training_record(scene) for scene in scenes}
             if hosts.is_first():
                 record_inputs(self.workdir, config, self.dataset)
@@ -115,28 +111,17 @@ class Experiment:
         if config.train.init_from and not self.workdir.steps():
             seen |= Workdir(config.train.init_from).trained_on()
 
-        def batches(start_step: int) -> Iterator[Batch]:
-            return loader.batches(
-                store,
-                batch_size=config.train.batch_size,
-                seed=config.seed,
-                start_step=start_step,
-                oversample=data.oversample,
-                process_index=jax.process_index(),
-                process_count=jax.process_count(),
-            )
-
         train_model(
             config,
             self.workdir,
             train_step,
             initial_variables=partial(initial_variables, config),
-            batches=batches,
-            tiles_per_epoch=loader.epoch_length(store, data.oversample),
+            batches=tiles.batches,
+            tiles_per_epoch=tiles.tiles_per_epoch,
             scenes=seen,
             report=report,
             validation=validator.plan,
-            describe_tile=store.describe,
+            describe_tile=tiles.describe,
             budget=budget,
         )
 
@@ -148,7 +133,8 @@ def open_experiment(
     """Checks the data and the work directory, and holds its lock. Fine-tuning does not inherit the `chosen` keys."""
     enable_compilation_cache()
     build_box_loss(**config.loss.to_dict()).check()
-    check_batch_size(config.train.batch_size, config.train.accumulate, jax.device_count())
+    if config.train.batch_size:  # Otherwise one is chosen that suits the devices.
+        check_batch_size(config.train.batch_size, config.train.accumulate, jax.device_count())
     with ExitStack() as stack:
         with hosts.first_goes_first():
             ensure_data(config, data)

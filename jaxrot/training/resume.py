@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 _FREE_KEYS = (
     *("train.steps", "train.epochs", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("train.minutes", "train.validate_every", "train.max_non_finite", "train.accumulate"),
-    *("model.backbone.remat", "predict."),
+    *("model.backbone.remat", "data.memory_gb", "predict."),
     *LABEL_KEYS,  # A change in how the labels are read shows in them.
 )
 

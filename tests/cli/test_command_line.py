@@ -103,7 +103,7 @@ def data(clean, tmp_path):
 @pytest.fixture
 def refusal(data, tmp_path, capsys, monkeypatch):
     """The message of a command that must exit with status 2 before it tiles anything, having changed no file."""
-    monkeypatch.setattr("jaxrot.training.experiment.build_store", lambda *args: pytest.fail("It began to train."))
+    monkeypatch.setattr("jaxrot.training.experiment.open_tiles", lambda *args: pytest.fail("It began to train."))
 
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file() and path.name != ".lock"}

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline.errors import InputError
-from data_pipeline.order import BatchOrder, epoch_length
+from data_pipeline.order import BatchOrder
 from data_pipeline.tiles import TileSet, TrainingTile
 
 
@@ -31,7 +31,7 @@ def test_a_batch_depends_on_seed_and_step_alone(step, hosts):
 
 def test_rare_classes_are_repeated_by_the_root_of_their_rarity():
     tiles = tile_set([[0, 0, 0]] * 47 + [[]] + [[0, 1]] * 2)  # √(0.25 / 0.04) = 2.5
-    assert (epoch_length(tiles), epoch_length(tiles, 0.25)) == (50, 53)
+    assert [BatchOrder(tiles, batch_size=1, seed=0, oversample=t).epoch_length for t in (0, 0.25)] == [50, 53]
     order = BatchOrder(tiles, batch_size=53, seed=0, oversample=0.25)
     counts = np.array([np.bincount(order(epoch)) for epoch in range(200)])
     assert (counts[:, :48] == 1).all()

@@ -13,8 +13,8 @@ from data_pipeline.images import Radiometry
 from data_pipeline.loader import batches
 from data_pipeline.memory import memory_batches
 from data_pipeline.order import BatchOrder
-from data_pipeline.tiles import builder
-from data_pipeline.tiles.store import build_store
+from data_pipeline.tiles import builder, plan_tiles
+from data_pipeline.tiles.store import store_tiles
 from data_pipeline.tiling import PAD_COLOUR, TileSpec
 from tests.data_pipeline import writers as w
 
@@ -51,7 +51,7 @@ def builds(monkeypatch):
 
 def build(root, spec=SPEC, bands=(), **options):
     dataset = open_dataset(root)
-    return build_store(dataset.splits["train"], dataset.classes, spec, Radiometry(bands), **options)
+    return store_tiles(plan_tiles(dataset.splits["train"], dataset.classes, spec, **options), Radiometry(bands))
 
 
 def run(root, code):
@@ -70,7 +70,7 @@ def test_batches_hold_the_scenes_pixels_and_every_object(root, monkeypatch):
     }
     store = build(root, empty_share=1.0)
     assert (len(store), store.capacity) == (6, 3000) and "crowded.png" in store.describe(4)
-    batch = next(batches(store, batch_size=6, seed=0))
+    batch = next(batches(store, BatchOrder(store, batch_size=6, seed=0)))
     assert sorted(batch.tiles) == list(range(6)) and batch.valid.sum(axis=1).max() == 3000
     for image, extent, quads, labels, valid, index in zip(*batch, strict=True):
         tile = store.tiles[index]
@@ -87,7 +87,7 @@ def test_a_resumed_host_gets_the_same_batches_from_disk_and_from_memory(root):
     store = build(root, TileSpec((64, 96), 16, (0.7, 1.5)))
     settings = {"batch_size": 4, "seed": 3, "oversample": 0.9, "process_index": 1, "process_count": 2}
     unbroken = memory_batches(store, Radiometry(), BatchOrder(store, **settings))
-    resumed = batches(store, start_step=5, **settings)
+    resumed = batches(store, BatchOrder(store, **settings), start_step=5)
     for expected in [next(unbroken) for _ in range(9)][5:]:
         for got, wanted in zip(next(resumed), expected, strict=True):
             np.testing.assert_array_equal(got, wanted, strict=True)
@@ -121,7 +121,10 @@ def test_concurrent_builders_build_once(root, builds):
 
 def test_a_killed_build_is_never_used(root, builds):
     kill = "builder._encode = lambda content: os.kill(os.getpid(), signal.SIGKILL)\n"
-    assert run(root, kill + "store.build_store(*arguments, images.Radiometry())").returncode == -signal.SIGKILL
+    assert (
+        run(root, kill + "store.store_tiles(tiles.plan_tiles(*arguments), images.Radiometry())").returncode
+        == -signal.SIGKILL
+    )
     folder = root.parent / "cache/tiles"
     assert len(list(folder.glob("*.partial"))) == 1
     store = build(root)
@@ -133,7 +136,7 @@ def test_a_disk_that_fills_up_is_named_and_leaves_nothing(root):
 import resource
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-store.build_store(*arguments, images.Radiometry())
+store.store_tiles(tiles.plan_tiles(*arguments), images.Radiometry())
 """
     assert "InputError: Cannot store the tiles" in run(root, code).stderr
     assert {path.suffix for path in (root.parent / "cache/tiles").iterdir()} <= {".lock"}
@@ -166,7 +169,7 @@ def test_the_longest_unused_stores_make_room(root, monkeypatch):
 def test_a_store_is_kept_while_any_process_uses_it(root, monkeypatch):
     monkeypatch.setenv("JAXROT_CACHE_GB", "0")
     used = build(root, bands=(1,))
-    assert run(root, "store.build_store(*arguments, images.Radiometry())").returncode == 0
+    assert run(root, "store.store_tiles(tiles.plan_tiles(*arguments), images.Radiometry())").returncode == 0
     assert len(stores(root)) == 2 and used.records[0]
     assert {build(root, bands=(2,)).path, used.path} == stores(root)
     del used
@@ -185,7 +188,8 @@ sys.addaudithook(refuse)
 planned = tiles.plan_tiles(*arguments)
 next(memory.memory_batches(planned, images.Radiometry(), order.BatchOrder(planned, batch_size=2, seed=0)))
 assert not {"tensorflow", "rasterio", "jax"} & sys.modules.keys()
-left_running = loader.batches(store.build_store(*arguments, images.Radiometry()), batch_size=2, seed=0)
+stored = store.store_tiles(planned, images.Radiometry())
+left_running = loader.batches(stored, order.BatchOrder(stored, batch_size=2, seed=0))
 next(left_running)
 """,
     )

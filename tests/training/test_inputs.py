@@ -61,9 +61,8 @@ def train(clean, tmp_path, monkeypatch, capsys):
 
     for name, stand_in in {
         "train_model": train_model,
-        "build_store": Mock(),
+        "open_tiles": Mock(),
         "build_train_step": Mock(),
-        "loader": Mock(),
     }.items():
         monkeypatch.setattr(experiment, name, stand_in)
 

@@ -19,7 +19,9 @@ from data_pipeline.dataset import open_dataset
 from data_pipeline.dataset.generated import draw_scene, generate_dataset
 from data_pipeline.images import Radiometry
 from data_pipeline.labels.dota import DOTA_CLASSES
-from data_pipeline.tiles.store import build_store
+from data_pipeline.order import BatchOrder
+from data_pipeline.tiles import plan_tiles
+from data_pipeline.tiles.store import store_tiles
 from data_pipeline.tiling import TileSpec
 from jaxrot.checkpoints.saved_steps import save_variables
 from jaxrot.checkpoints.workdir import Workdir
@@ -61,8 +63,8 @@ def loader_rate(folder: str, small: bool) -> Result:
     """Tiles for each second of processor time, summed over the loader's threads."""
     dataset, count = open_dataset(Path(folder), ["train"]), 2 if small else 50
     spec = TileSpec(tile=(workloads.TILE,) * 2, gap=workloads.GAP, scales=(1.0,), fit=False)
-    store = build_store(dataset.splits["train"][:30], dataset.classes, spec, Radiometry())
-    batches = loader.batches(store, batch_size=4, seed=0)
+    store = store_tiles(plan_tiles(dataset.splits["train"][:30], dataset.classes, spec), Radiometry())
+    batches = loader.batches(store, BatchOrder(store, batch_size=4, seed=0))
     next(batches)
     start = time.process_time()
     tiles = sum(len(batch.tiles) for batch in itertools.islice(batches, count))

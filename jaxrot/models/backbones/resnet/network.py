@@ -48,7 +48,7 @@ class ResNet(nn.Module):
 
     @property
     def spec(self) -> FeatureSpec:
-        """Strided layers are padded equally on both sides, so a level's first cell is on the first pixel, unless exact."""
+        """Strided layers are padded evenly, so each level's first cell is on the first pixel, unless `exact`."""
         channels = tuple((4 if self.depth >= 50 else 1) * self.width << stage for stage in range(4))
         orientations = ORIENTATIONS if self.factory.steerable else 1
         offsets = (2.0, 4.0, 8.0, 16.0) if self.factory.exact else (0.5,) * 4

@@ -27,7 +27,7 @@ class DenseConfig:
 @dataclasses.dataclass(frozen=True)
 class ExactConfig(HeadConfig):
     section = "exact"
-    output_layers = ("classes", "shifts", "shapes", "fronts", "ends")
+    output_layers = ("outputs*", "classes", "shifts", "shapes", "fronts", "ends")
     box_layers = ("stages_*/shifts", "stages_*/shapes")
     class_layers = (
         ("*classes", ClassLayout(softmax=True)),

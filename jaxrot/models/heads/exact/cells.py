@@ -43,7 +43,7 @@ class Grid(NamedTuple):
 
 
 def axis_logits(outputs: jax.Array) -> jax.Array:
-    """Cells' `outputs` [..., 8 or more] -> [..., 4]. Their softmax picks the axis, and their sum of odds is the cell's."""
+    """Cells' `outputs` [..., 8 or more] -> [..., 4]. The highest picks the axis. Their odds add up to the cell's."""
     return (outputs[..., :AXES] + outputs[..., AXES:ORIENTATIONS]) * 0.5 + _PRIOR
 
 

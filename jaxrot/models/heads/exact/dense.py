@@ -1,4 +1,4 @@
-"""The dense oriented head. Steerable layers score every cell and give its box; only cells of interest are classified."""
+"""The dense oriented head. Steerable layers score every cell and give its box; only likely cells are classified."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Which cells learn which object. An object looks only at the cells around its centre, so no work grows with the map."""
+"""Which cells learn which object. An object looks only at the cells around its centre, whatever the map's size."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Matches(NamedTuple):
 
 
 def match_cells(outputs: jax.Array, grid: Grid, targets: Targets, matches: int) -> Matches:
-    """Gives each object the `matches` cells inside it whose present scores and boxes are best. `outputs` is [B, T, 48]."""
+    """Gives each object the `matches` cells inside it whose `outputs` [B, T, 48] have the best scores and boxes."""
     (batch, cells, _), slots = outputs.shape, targets.valid.shape[1]
     outputs = lax.stop_gradient(outputs).reshape(batch * cells, -1)
     count = targets.valid.sum()
