@@ -6,6 +6,7 @@ dict of such dicts, not optax's own classes, so that checkpoints do not depend o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import jax
@@ -14,16 +15,15 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-Arrays = dict[str, jax.Array]
-
-_MUON_RMS = 0.2  # that of a typical AdamW update, so that both take the same learning rate
+from jaxrot.training.muon import Arrays, orthogonalise
 
 
 @dataclass(frozen=True)
 class Optimizer:
     """SGD clips, adds the decay of every value, then applies momentum. AdamW decays only kernels.
 
-    Muon is AdamW, but the ordinary hidden kernels after the backbone follow their orthogonalised momentum.
+    Muon is AdamW, but the ordinary hidden kernels after the backbone follow their orthogonalised momentum. In
+    "steerable_muon" it is the hidden steerable layers that do, wherever they are.
     """
 
     kind: str = "sgd"
@@ -69,7 +69,7 @@ class Optimizer:
 
     def _direction(self, params: Arrays) -> optax.GradientTransformation:
         """From clipped gradients to what the learning rate multiplies."""
-        by_muon = [path for path in params if self.kind == "muon" and _suits_muon(path, self.output_layers)]
+        by_muon = [path for path in params if self._takes_muon(path)]
         decay, slower = optax.add_decayed_weights(self.weight_decay), optax.scale(self.plain_rate_factor)
         slower = _where(params, lambda path: _name(path) == "kernel" and path not in by_muon, slower)
         if self.kind == "sgd":
@@ -77,6 +77,15 @@ class Optimizer:
         # By name, not by rank: a steerable convolution's `weights` may be one-dimensional.
         decay = _where(params, lambda path: _name(path) not in ("bias", "scale"), decay)
         return optax.chain(_adam_or_muon(self.momentum, by_muon), decay, slower)
+
+    def _takes_muon(self, path: str) -> bool:
+        *modules, name = path.split("/")
+        if not modules or any(fnmatchcase(modules[-1], pattern) for pattern in self.output_layers):
+            return False
+        if self.kind == "steerable_muon":
+            return name == "weights"
+        # A backbone's kernels are so large that orthogonalising them would take longer than the rest of a step.
+        return self.kind == "muon" and name == "kernel" and modules[0] != "backbone"
 
 
 def _where(
@@ -92,23 +101,9 @@ def _adam_or_muon(momentum: float, by_muon: list[str]) -> optax.GradientTransfor
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         direction, state = adam.update(gradients, state)
         nesterov = {path: momentum * state.mu[path] + (1 - momentum) * gradients[path] for path in by_muon}
-        return direction | jax.tree.map(_orthogonalise, nesterov), state
+        return direction | orthogonalise(nesterov), state
 
     return optax.GradientTransformation(adam.init, update)
-
-
-def _suits_muon(path: str, output_layers: tuple[str, ...]) -> bool:
-    """A backbone's kernels are so large that orthogonalising them would take longer than the rest of a step."""
-    *modules, name = path.split("/")
-    return name == "kernel" and modules[0] != "backbone" and modules[-1] not in output_layers
-
-
-def _orthogonalise(update: jax.Array) -> jax.Array:
-    """`update` [..., outputs], as a matrix from inputs to outputs, with all its singular values made nearly equal."""
-    matrix = update.reshape(-1, update.shape[-1])
-    muon = optax.contrib.scale_by_muon(beta=0.0, nesterov=False)
-    matrix, _ = muon.update(matrix, muon.init(matrix))
-    return _MUON_RMS * max(matrix.shape) ** 0.5 * matrix.reshape(update.shape)
 
 
 def _name(path: str) -> str:

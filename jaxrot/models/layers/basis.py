@@ -20,6 +20,7 @@ _IRREPS = range(ORIENTATIONS // 2 + 1)
 class Basis(NamedTuple):
     filters: np.ndarray  # [N, k, k, input orientations, output orientations]
     variances: np.ndarray  # [N]: the initial variance of each coefficient, times the number of input fields
+    irreps: np.ndarray  # [N]: the irreducible representation that each filter's output lies in
 
 
 @functools.cache
@@ -41,7 +42,27 @@ def steerable_basis(size: int, regular_input: bool) -> Basis:
     elements = collections.Counter(pairs)
     sources = collections.Counter(target for _, target in elements)
     variances = [1 / (sources[target] * elements[source, target]) for source, target in pairs]
-    return Basis(np.array(filters, np.float32), np.array(variances, np.float32))
+    return Basis(np.array(filters, np.float32), np.array(variances, np.float32), np.array(pairs)[:, 1])
+
+
+@functools.cache
+def irrep_frames(count: int) -> np.ndarray:
+    """For the basis of `count` filters, the maps [irreps, 2, K, count] from its coefficients to each output irrep's.
+
+    The first of each pair picks them out, padded to K. The second also multiplies them by i, if the irrep is complex.
+    """
+    bases = (steerable_basis(size, regular) for size in _RING_WIDTHS for regular in (True, False))
+    filters, _, irreps = next(basis for basis in bases if len(basis.filters) == count)
+    frames = np.zeros((len(_IRREPS), 2, np.bincount(irreps).max(), count), np.float32)
+    for irrep in np.unique(irreps):
+        (own,) = np.nonzero(irreps == irrep)
+        frames[irrep, 0, np.arange(len(own)), own] = 1
+        if _dimension(irrep) == 2:
+            cos, sin = _embedding(irrep).T
+            turned = filters[own] @ (np.outer(cos, sin) - np.outer(sin, cos))
+            mixing = np.linalg.lstsq(*(x.reshape(len(own), -1).T for x in (filters[own], turned)), rcond=None)[0]
+            frames[irrep, 1, : len(own)] = mixing @ frames[irrep, 0, : len(own)]
+    return frames
 
 
 def _embedding(irrep: int) -> np.ndarray:
