@@ -1,26 +1,37 @@
-"""One recipe for any data."""
+"""One recipe for any data: the exact detector from scratch, sized for the objects, the devices and the time.
+
+python run.py train --data=DIR [--minutes=M]
+"""
 
 from ml_collections import ConfigDict
 
+from data_pipeline.errors import InputError
+from jaxrot.config.open_keys import leave_open
 from jaxrot.config.schema import default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
+    if variant not in ("", "fast"):
+        raise InputError(f"`auto` has no variant ':{variant}'. Use auto, or auto:fast for its one-stage form.")
     config = default_config()
     config.model.kind, config.model.backbone.kind = "exact", "slim"
-    config.model.backbone.stem_stride = 4
-    config.model.pyramid.update(channels=48, norm=True, extra_levels="none")
+    leave_open(config)  # the scales, the finest stride, crops, sampling, widths and the batch
+    config.train.minutes = 15.0
+
+    config.model.pyramid.update(norm=True, extra_levels="none")
     head = config.model.exact
-    head.update(hidden=192, pool=5, grid=1, samples=16, positive_share=0.5, train_proposals=48, finest_size=20.0)
-    head.update(candidates=500, proposals=200, stages=0 if variant == "fast" else 2)
-    head.dense.update(towers=1, channels=32, hidden=96, samples=48, weight=0.6)
-    for stage in (head.stage1, head.stage2):
-        stage.stds = (*stage.stds[:4], stage.stds[0])
-    config.loss.update(name="eas", weight=0.35, beta=0.3)
-    config.data.update(tile=(256, 256), gap=64, scales=(), oversample=0.3)
-    config.augment.update(crop=128, shift=0.25, inside=True, balance=0.7, rotate=0.5, zoom=0.3, colour=0.2)
-    config.train.update(optimizer="adamw", schedule="cosine", weight_decay=0.05, clip_norm=10.0, minutes=15.0)
-    config.train.update(batch_size=8, base_batch_size=8, base_learning_rate=8e-3, plain_rate_factor=0.125)
-    config.train.update(warmup_share=0.04, warmup_start=0.05, cpu_bfloat16=True)
-    config.predict.update(nms=0.3, merge_nms=0.3, candidates=500, max_detections=250, window=-1, turn_windows=True)
+    head.dense.update(towers=0, hidden=128, samples=48, weight=0.6)
+    head.update(stages=0 if variant == "fast" else 2, pool=7, grid=1)
+    head.update(train_proposals=48, samples=16, positive_share=0.5)
+    for stage, iou in ((head.stage1, 0.55), (head.stage2, 0.7)):
+        stage.update(iou=iou, stds=(*stage.stds[:4], stage.stds[0]))
+    config.loss.update(name="eas", weight=0.25, beta=0.11)
+    config.loss.eas.update(overlap="exact", gradient="full", gamma=3.0, continuous=True)
+
+    config.data.update(name="own", by_objects=0.6)
+    config.augment.update(focus=0.7, shift=0.25, inside=True, balance=0.7, rotate=0.6, zoom=0.3, colour=0.2)
+    config.train.update(optimizer="steerable_muon", learning_rate=8e-3, plain_rate_factor=0.125, cpu_bfloat16=True)
+    config.train.update(schedule="cosine", warmup_share=0.03, warmup_start=0.05, weight_decay=0.05, clip_norm=10.0)
+    config.train.update(log_every=100, checkpoint_every=2000, validate_every=1_000_000)
+    config.predict.update(nms=0.3, merge_nms=0.3, window=-1, window_shapes=4, turn_windows=True)
     return config

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from data_pipeline.labels.options import BOX_FORMS
 from jaxrot.config.model import PyramidConfig
+from jaxrot.config.open_keys import OPEN_KEYS
 from jaxrot.config.parts import HEAD, ROLES, shipped_heads
 from jaxrot.config.schema import default_config
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, SHARE, Rule, flatten, one_of, walk
@@ -19,8 +20,8 @@ _NAME = Rule(lambda value: isinstance(value, str), "text (put a name made of dig
 _RULES: list[tuple[Rule, str, str]] = [
     (Rule(lambda seed: 0 <= seed < 2**32, f"from 0 to {2**32 - 1}"), "", "seed"),
     (POSITIVE, "data.", "scales long_scales object_size scale_range bands"),
-    (NOT_NEGATIVE, "data.", "generated_scenes gap resolution"),
-    (SHARE, "data.", "empty_share oversample"),
+    (NOT_NEGATIVE, "data.", "memory_gb generated_scenes gap resolution"),
+    (SHARE, "data.", "empty_share oversample by_objects"),
     (_NAME, "data.", "rename_classes drop_classes ignore_classes"),
     (one_of("", *BOX_FORMS), "data.", "coco_boxes"),
     (_NAME, "data.", "train_splits heading_classes classes"),
@@ -66,7 +67,8 @@ def _problems(config: ConfigDict) -> Iterator[tuple[str, str]]:
     rules = {key: uses["rule"] for key, _, uses in fields if uses.get("rule")}
     rules |= {section + name: rule for rule, section, names in _RULES for name in names.split()}
 
-    alone = [(key, "set") for key, value in values.items() if value is None and defaults.get(key) is not None]
+    unset = [key for key, value in values.items() if value is None and key not in OPEN_KEYS]
+    alone = [(key, "set") for key in unset if defaults.get(key) is not None]
     alone += [("augment.flips", "3 numbers")] * (len(values["augment.flips"] or ()) != 3)
     alone += [("data.tile", "2 numbers, or () to derive them")] * (len(values["data.tile"] or ()) not in (0, 2))
     alone += [(key, rule.wanted) for key, rule in rules.items() if key in values and not rule.allows(values[key])]
@@ -77,7 +79,7 @@ def _problems(config: ConfigDict) -> Iterator[tuple[str, str]]:
 
 
 def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
-    if config.data.gap >= min(config.data.tile, default=math.inf) and not config.data.fit:
+    if (config.data.gap or 0) >= min(config.data.tile or (), default=math.inf) and not config.data.fit:
         yield "data.gap", f"less than data.tile, {config.data.tile}"
     if config.data.heading_classes and not config.data.heading:
         yield "data.heading_classes", "(), unless data.heading is True"

@@ -42,6 +42,7 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
         keys += ["model.pyramid.first_level", "model.pyramid.extra_levels"]
         if source.data.fit == config.data.fit:
             keys += ["data.tile"] if source.data.fit else ["data.scales", "data.long_scales"]
+    keys += ["model.pyramid.channels"] * (config.model.pyramid.channels is None)
     wanted = {key: source[key] for key in keys}
     if HEAD.same(config, source) and box_coding(config) != box_coding(source):
         wanted["loss.coder"] = box_coding(source)

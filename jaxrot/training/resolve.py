@@ -18,6 +18,7 @@ from jaxrot.config.parts import HEAD, head_config
 from jaxrot.config.tiles import tile_spec
 from jaxrot.models.build import build_backbone
 from jaxrot.training import sizes
+from jaxrot.training.auto import choose_open_keys
 from jaxrot.training.long_objects import cover_long_objects
 
 _KEPT = ("bands", "stretch", "resolution", "scales", "long_scales")  # by a run that resumes
@@ -55,8 +56,10 @@ def resolve_config(
     unscaled = TileSpec((1, 1), scales=(), resolution=data.resolution or 0.0)
     scenes = [resample_scene(scene, unscaled) for scene in scenes]
     quads = np.concatenate([scene.objects.quads for scene in scenes if scene.objects])
+    cover_long = cover_long or not data.scales
+    choose_open_keys(config, scenes, resumed)
     resolve_backbone(config)
-    _resolve_sizes(config, scenes, quads, resumed is None and (cover_long or not data.scales))
+    _resolve_sizes(config, scenes, quads, resumed is None and cover_long)
     for scene in (*scenes, *scored):  # one that cannot be resampled stops the run now, and not at its end
         resample_scene(scene, tile_spec(config))
     if config.predict.window and not config.predict.image_sizes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from jaxrot.config.part_types import BackboneConfig
-from jaxrot.config.settings import NOT_NEGATIVE, Rule, one_of, setting
+from jaxrot.config.settings import NOT_NEGATIVE, Rule, setting
 
 if TYPE_CHECKING:
     from jaxrot.models.backbones.slim.network import SlimNet
@@ -15,15 +15,14 @@ _FIELDS = Rule(lambda channels: channels > 0 and channels % 8 == 0, "multiples o
 
 @dataclasses.dataclass(frozen=True)
 class SlimConfig(BackboneConfig):
-    stem: int = setting(32, _FIELDS, inherited=True)  # channels
-    stem_stride: int = setting(2, one_of(2, 4), inherited=True)
+    stem: int = setting(32, _FIELDS, inherited=True)  # channels of the first layer, whose stride is 4
     widths: tuple[int, ...] = setting((32, 64, 128, 128), _FIELDS, inherited=True)  # channels at strides 4, 8, ...
     depths: tuple[int, ...] = setting((1, 1, 1, 1), NOT_NEGATIVE, inherited=True)  # residual blocks at each
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
-        if not 1 <= len(self.widths) <= 4:
+        if self.widths is not None and not 1 <= len(self.widths) <= 4:
             yield "widths", "1 to 4 numbers"
-        if len(self.depths) != len(self.widths):
+        if None not in (self.depths, self.widths) and len(self.depths) != len(self.widths):
             yield "depths", "as many numbers as model.backbone.widths"
 
     def build(self, dtype: Any) -> "SlimNet":

@@ -28,10 +28,10 @@ class SlimNet(nn.Module):
     def __call__(self, x: jax.Array, train: bool = False) -> list[jax.Array]:
         """Normalised images [B, H, W, 3] -> a map for each of `settings.widths`, from stride 4 on."""
         settings, outputs = self.settings, []
-        x = self.factory.conv(settings.stem, 7, settings.stem_stride, name="stem_conv", on_image=True)(x)
+        x = self.factory.conv(settings.stem, 7, 4, name="stem_conv", on_image=True)(x)
         x = nn.relu(self.factory.norm("stem_norm")(x, train))
         for stage, (width, depth) in enumerate(zip(settings.widths, settings.depths, strict=True), start=1):
-            if stage > 1 or settings.stem_stride == 2:
+            if stage > 1:
                 x = halve(x)
             if not depth and x.shape[-1] != width:
                 x = self.factory.conv(width, 3, name=f"layer{stage}_conv")(x)
