@@ -19,7 +19,7 @@ from jaxrot.training.experiment import build_train_step
 from jaxrot.training.step import Clock
 
 ROOT = Path(__file__).parents[2]
-NAMES = sorted(path.stem for path in (ROOT / "configs").glob("[!_]*.py"))
+NAMES = sorted(path.stem for path in (ROOT / "configs").glob("[!_]*.py") if path.stem != "auto")  # It needs data.
 
 
 @functools.cache
@@ -51,7 +51,7 @@ def test_the_training_step_traces(name, variant):
     before, after, outcome = trace(json.dumps(settings))
     assert after == before
     stages = [name for name in outcome.metrics if re.fullmatch(r"stage\d_box", name)]
-    assert len(stages) == (config.model.roi.stages if config.model.kind == "two_stage" else 0)
+    assert len(stages) == {"two_stage": config.model.roi.stages, "exact": 2, "retinanet": 0}[config.model.kind]
     assert (outcome.metrics["loss"].shape, outcome.metrics["loss"].dtype) == ((), np.float32)
 
 

@@ -42,3 +42,10 @@ def test_rare_classes_are_repeated_by_the_root_of_their_rarity():
 def test_hosts_must_divide_the_batch():
     with pytest.raises(InputError, match=r"train\.batch_size"):
         BatchOrder(tile_set([[0]]), batch_size=3, seed=0, process_count=2)
+
+
+def test_tiles_are_repeated_by_their_objects_and_rare_classes_count_more():
+    tiles = tile_set([[], [0], [0] * 3199, [1] * 400])
+    order = BatchOrder(tiles, batch_size=1, seed=0, by_objects=0.5)
+    seen = np.bincount([order(step)[0] for step in range(20 * order.epoch_length)]) / 20
+    np.testing.assert_allclose(seen, np.sqrt([1, 1, 3199, 400 * 8**0.7]), rtol=0.02, atol=0.11)

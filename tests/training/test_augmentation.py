@@ -106,3 +106,24 @@ def test_greying_and_channel_swaps():
 def test_upright_classes_are_found_in_any_spelling():
     config, _ = load_config("redet", ["data.classes=ship,Storage Tank"])
     assert Augmentation.from_config(config).upright_classes == (1,)
+
+
+def test_a_crop_that_is_kept_inside_shows_no_padding_and_keeps_its_boxes_on_their_pixels():
+    settings = {"flips": (0.25,) * 3, "zoom": 0.2, "shift": 0.25, "crop": 32, "focus": 1.0}
+    anywhere, _, _ = run(Augmentation(**settings), 0, batch())
+    images, _, targets = jax.device_get(run(Augmentation(**settings, inside=True), 0, batch()))
+    assert (anywhere[..., 1] > 0).mean() > 0.02 and not (images[..., 1] > 0).any()
+    x, y = targets.boxes[:, 0, :2].astype(int).T
+    assert targets.valid.all() and (images[np.arange(COUNT), y, x, 0] == 255).all() and np.ptp(x) > 4
+
+
+@pytest.mark.parametrize(("balance", "share"), [(0.0, 1 / 8), (1.0, 1 / 2)])
+def test_balanced_crops_take_each_class_of_a_tile_alike(balance, share):
+    quads = np.stack([QUAD + (12, 16)] + [QUAD] * 7)
+    tiles = batch()._replace(
+        quads=np.stack([quads] * COUNT), labels=np.tile([1] + [0] * 7, (COUNT, 1)), valid=np.ones((COUNT, 8), bool)
+    )
+    centres = [
+        run(Augmentation(crop=32, focus=1.0, balance=balance), seed, tiles)[2].boxes[:, 0, 0] for seed in range(8)
+    ]
+    assert np.isclose(centres, 16).mean() == pytest.approx(share, abs=0.05)

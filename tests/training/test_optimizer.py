@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxrot.config.train import defaults
+from jaxrot.models.layers.basis import steerable_basis
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.schedule import Schedule
 
@@ -103,3 +104,25 @@ def test_muon_equalises_a_hidden_kernels_singular_values_and_leaves_the_rest_to_
     np.testing.assert_allclose(in_own_basis, np.eye(16), atol=0.35)
     for name in others:
         np.testing.assert_array_equal(muon[name], adamw[name])
+
+
+@pytest.mark.parametrize(("size", "regular"), [(3, True), (1, True), (7, False)])
+def test_steerable_muon_orthogonalises_the_expanded_filter(size, regular):
+    """The first step's direction, against the polar factor of the gradient's whole filter, by SVD."""
+    filters = steerable_basis(size, regular).filters
+    gradient = np.random.default_rng(0).normal(size=(3, 6, len(filters))).astype(np.float32)
+    gradient[1] = 0.9 * np.roll(gradient[0], 1, axis=-1) + 0.3 * gradient[1]
+    gradient[2] = 0.9 * gradient[0] + 0.3 * gradient[2]  # Nearly dependent outputs are what it evens out.
+    names = "backbone/conv/weights", "head/outputs4/weights"
+    params, optimizer = dict.fromkeys(names, 0 * gradient), Optimizer("steerable_muon", output_layers=("outputs*",))
+    moved, *_ = jax.jit(optimizer.update)(params, dict.fromkeys(names, gradient), optimizer.init(params), 0, 1.0)
+
+    def expanded(weights):
+        return np.einsum("oib,byxqp->opiyxq", weights, filters).reshape(24, -1)
+
+    def likeness(a, b):
+        return np.sum(a * b) / np.linalg.norm(a) / np.linalg.norm(b)
+
+    left, _, right = np.linalg.svd(expanded(gradient), full_matrices=False)
+    assert likeness(expanded(gradient), left @ right) < 0.9 < 0.97 < likeness(expanded(-moved[names[0]]), left @ right)
+    np.testing.assert_allclose(moved[names[1]], -np.sign(gradient), atol=1e-2)  # Adam's first step
