@@ -15,7 +15,7 @@ def get_config(variant: str = "") -> ConfigDict:
         raise InputError(f"`auto` has no variant ':{variant}'. Use auto, or auto:fast for its one-stage form.")
     config = default_config()
     config.model.kind, config.model.backbone.kind = "exact", "slim"
-    leave_open(config)  # the scales, the finest stride, crops, sampling, widths and the batch
+    leave_open(config)  # the scales, the finest stride, crops, sampling, augmentation, widths and the batch
     config.train.minutes = 15.0
 
     config.model.pyramid.update(norm=True, extra_levels="none")
@@ -29,7 +29,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.loss.eas.update(overlap="exact", gradient="full", gamma=3.0, continuous=True)
 
     config.data.update(name="own", by_objects=0.6)
-    config.augment.update(focus=0.7, shift=0.25, inside=True, balance=0.7, rotate=0.6, zoom=0.3, colour=0.2)
+    config.augment.update(focus=0.7, shift=0.25, inside=True, balance=0.7)
     config.train.update(optimizer="steerable_muon", learning_rate=8e-3, plain_rate_factor=0.125, cpu_bfloat16=True)
     config.train.update(schedule="cosine", warmup_share=0.03, warmup_start=0.05, weight_decay=0.05, clip_norm=10.0)
     config.train.update(log_every=100, checkpoint_every=2000, validate_every=1_000_000)

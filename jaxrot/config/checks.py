@@ -84,7 +84,7 @@ def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
     if config.data.heading_classes and not config.data.heading:
         yield "data.heading_classes", "(), unless data.heading is True"
     overlap = min(config.data.tile, default=0) // 2 if config.data.fit else config.data.gap
-    if 0 < config.predict.window < 2 * overlap:
+    if 0 < config.predict.window < 2 * (overlap or 0):
         yield "predict.window", f"at least twice the windows' overlap of {overlap}"
     if sum(config.augment.flips) > 1 + 1e-9:
         yield "augment.flips", "probabilities that add up to at most 1"

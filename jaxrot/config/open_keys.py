@@ -8,7 +8,7 @@ from jaxrot.config.settings import flatten
 # By section. A part's keys count only while that part is in use.
 _OPEN_KEYS = {
     "data": "scales tile gap empty_share memory_gb",
-    "augment": "crop upright_classes",
+    "augment": "crop zoom colour rotate upright_classes",
     "model.backbone": "stem widths depths",
     "model.pyramid": "first_level channels",
     "model.exact": "hidden finest_size candidates proposals",

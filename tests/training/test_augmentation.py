@@ -119,7 +119,7 @@ def test_a_crop_that_is_kept_inside_shows_no_padding_and_keeps_its_boxes_on_thei
 
 @pytest.mark.parametrize(("balance", "share"), [(0.0, 1 / 8), (1.0, 1 / 2)])
 def test_balanced_crops_take_each_class_of_a_tile_alike(balance, share):
-    quads = np.stack([QUAD + (12, 16)] + [QUAD] * 7)
+    quads = np.stack([np.add(QUAD, (12, 16))] + [QUAD] * 7)
     tiles = batch()._replace(
         quads=np.stack([quads] * COUNT), labels=np.tile([1] + [0] * 7, (COUNT, 1)), valid=np.ones((COUNT, 8), bool)
     )

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _USUAL_MINUTES = 15.0  # on one core, which is an effort of 1
 _ACCELERATOR_SPEED = 100.0  # in cores
 _LARGEST_SCALE = 4.0
+_OBJECTS_PER_EFFORT = 25_000  # so many are seen too seldom to be learnt by heart
 _COARSER = 0.44  # each scale for long objects, over the one before
 _STEP_CELLS = {4: 7500, 8: 4600}  # of the finest level in one batch at an effort of 1, by its stride
 
@@ -56,6 +57,7 @@ def choose_open_keys(config: ConfigDict, scenes: Sequence[Scene], resumed: Confi
     _choose_input(config, survey, effort)
     _choose_network(config, survey, effort)
     _choose_sampling(config, survey, effort)
+    _choose_augmentation(config, survey, effort)
     check_config(config)
     logger.info(
         "Chosen for objects of about %.0f pixels, and %.3g times the work of %g minutes on one core:\n%s",
@@ -93,8 +95,8 @@ def _choose_input(config: ConfigDict, survey: Survey, effort: float) -> None:
     scale = max(data.scales or [1.0 if 0.92 < scale < 1.1 else _two_digits(scale)])
 
     wanted = np.clip(survey.length(0.9) * scale, 24 * stride, 32 * stride * detail)
-    crop = _choose(config, "augment.crop", 32 * math.ceil(wanted / 32))
-    crop = crop if crop > 0 else 32 * math.ceil(wanted / 32)
+    wanted = min([32 * math.ceil(wanted / 32), *(data.tile or ())])
+    crop = max(_choose(config, "augment.crop", wanted), 0) or wanted
     gap = _choose(config, "data.gap", min([crop, *(data.tile or ())]) // 2)
     if data.fit:  # Its own rules then give the tile, from this size of object.
         data.object_size = data.object_size if data.tile is not None else scale * survey.size(0.5)
@@ -136,7 +138,6 @@ def _choose_sampling(config: ConfigDict, survey: Survey, effort: float) -> None:
     unit = jax.device_count() * config.train.accumulate
     batch = _STEP_CELLS[min(stride, 8)] / cells * max(effort, 1) ** 0.4
     _choose(config, "train.batch_size", unit * max(round(batch / unit), math.ceil(4 / unit)))
-    _choose(config, "augment.upright_classes", survey.upright_classes())
     _choose(config, "data.memory_gb", 12.0 if current_target().accelerator else 4.0)
 
     counts, empty = survey.crowds(max(side - data.gap, 32) / max(data.scales or [1]))
@@ -146,6 +147,15 @@ def _choose_sampling(config: ConfigDict, survey: Survey, effort: float) -> None:
         _choose(config, key, room)
     for key in ("model.exact.proposals", "predict.max_detections"):
         _choose(config, key, room // 2)
+
+
+def _choose_augmentation(config: ConfigDict, survey: Survey, effort: float) -> None:
+    """The more often each object will be seen, the more it is varied. Boxes that follow the axes are seldom turned."""
+    strength = float(np.clip(math.log10(effort * _OBJECTS_PER_EFFORT / len(survey)), 0, 1))
+    _choose(config, "augment.zoom", _two_digits(0.15 + 0.15 * strength))
+    _choose(config, "augment.colour", _two_digits(0.1 + 0.1 * strength))
+    _choose(config, "augment.rotate", _two_digits(0.4 * strength + (0.0 if survey.alignment() > 0.4 else 0.35)))
+    _choose(config, "augment.upright_classes", survey.upright_classes())
 
 
 def _thriftiest_tile(images: np.ndarray, least: int, gap: int) -> int:

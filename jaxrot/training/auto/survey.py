@@ -24,6 +24,9 @@ class Survey:
         names = np.concatenate([objects.names for _, objects in labelled])
         self._classes, self._labels, self._counts = np.unique(names, return_inverse=True, return_counts=True)
 
+    def __len__(self) -> int:
+        return len(self._labels)
+
     def size(self, quantile: float) -> float:
         """That quantile of the objects' √area."""
         return float(np.quantile(np.sqrt(self._boxes[:, 2:4].prod(1)), quantile))
@@ -39,6 +42,10 @@ class Survey:
         order = np.argsort(self._boxes[:, 2])
         ranks = np.cumsum(self._counts[self._labels[order]] ** -0.5)
         return float(self._boxes[order[np.searchsorted(ranks, quantile * ranks[-1])], 2])
+
+    def alignment(self) -> float:
+        """The mean of cos 4θ: 1 if all boxes follow the image's axes, and 0 if they lie at any angle."""
+        return float(np.cos(4 * self._boxes[:, 4]).mean())
 
     def upright_classes(self) -> tuple[str, ...]:
         """The classes whose boxes follow the image's axes: round things, and things seen from the side."""
