@@ -60,7 +60,8 @@ def irrep_frames(count: int) -> np.ndarray:
         if _dimension(irrep) == 2:
             cos, sin = _embedding(irrep).T
             turned = filters[own] @ (np.outer(cos, sin) - np.outer(sin, cos))
-            mixing = np.linalg.lstsq(*(x.reshape(len(own), -1).T for x in (filters[own], turned)), rcond=None)[0]
+            before, after = (x.reshape(len(own), -1).T for x in (filters[own], turned))
+            mixing = np.linalg.lstsq(before, after, rcond=None)[0]
             frames[irrep, 1, : len(own)] = mixing @ frames[irrep, 0, : len(own)]
     return frames
 

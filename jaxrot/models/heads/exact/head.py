@@ -62,7 +62,7 @@ class ExactHead(nn.Module):
         live = scores >= settings.min_score
         dropped = scores[:, -1] * (scores.shape[1] < cells.odds.shape[1])
         if self.stages:
-            kept = jax.vmap(lambda *args: geometry.nms(*args[:2], settings.nms, valid=args[2]))(boxes, scores, live)
+            kept = jax.vmap(lambda b, s, v: geometry.nms(b, s, settings.nms, valid=v))(boxes, scores, live)
             scores, order = jax.vmap(lambda x: top_k(x, settings.proposals))(jnp.where(kept, scores, 0.0))
             index, boxes, live = (take_rows(x, order) for x in (index, boxes, kept))
             dropped = jnp.maximum(dropped, scores[:, -1] * (kept.sum(axis=1) > scores.shape[1]))
