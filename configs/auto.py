@@ -20,18 +20,19 @@ def get_config(variant: str = "") -> ConfigDict:
 
     config.model.pyramid.update(norm=True, extra_levels="none")
     head = config.model.exact
-    head.dense.update(towers=0, hidden=128, samples=48, weight=0.6)
-    head.update(stages=0 if variant == "fast" else 2, pool=7, grid=1)
-    head.update(train_proposals=48, samples=16, positive_share=0.5)
-    for stage, iou in ((head.stage1, 0.55), (head.stage2, 0.7)):
+    head.dense.update(towers=1, hidden=128, samples=48, weight=0.6)
+    head.update(stages=0 if variant == "fast" else 1, pool=7, grid=1, dense_share=0.3)
+    head.update(train_proposals=48, samples=24, positive_share=0.5)
+    for stage, iou in ((head.stage1, 0.6), (head.stage2, 0.7)):
         stage.update(iou=iou, stds=(*stage.stds[:4], stage.stds[0]))
     config.loss.update(name="eas", weight=0.25, beta=0.11)
     config.loss.eas.update(overlap="exact", gradient="full", gamma=3.0, continuous=True)
 
     config.data.update(name="own", by_objects=0.6)
     config.augment.update(focus=0.7, shift=0.25, inside=True, balance=0.7)
-    config.train.update(optimizer="steerable_muon", learning_rate=8e-3, plain_rate_factor=0.125, cpu_bfloat16=True)
-    config.train.update(schedule="cosine", warmup_share=0.03, warmup_start=0.05, weight_decay=0.05, clip_norm=10.0)
+    config.train.update(optimizer="steerable_muon", learning_rate=0.014, plain_rate_factor=0.1, cpu_bfloat16=True)
+    config.train.update(schedule="cosine", warmup_share=0.03, warmup_start=0.05, weight_decay=0.08, clip_norm=10.0)
     config.train.update(log_every=100, checkpoint_every=2000, validate_every=1_000_000)
-    config.predict.update(nms=0.3, merge_nms=0.3, window=-1, window_shapes=4, turn_windows=True)
+    config.predict.update(nms=0.3, merge_nms=0.3, window=-1, turn_windows=True)
+    config.predict.window_shapes = 8 if variant == "fast" else 4  # Each is compiled, within the minutes.
     return config

@@ -83,7 +83,7 @@ def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
         yield "data.gap", f"less than data.tile, {config.data.tile}"
     if config.data.heading_classes and not config.data.heading:
         yield "data.heading_classes", "(), unless data.heading is True"
-    overlap = min(config.data.tile, default=0) // 2 if config.data.fit else config.data.gap
+    overlap = min(config.data.tile or (), default=0) // 2 if config.data.fit else config.data.gap
     if 0 < config.predict.window < 2 * (overlap or 0):
         yield "predict.window", f"at least twice the windows' overlap of {overlap}"
     if sum(config.augment.flips) > 1 + 1e-9:

@@ -12,6 +12,7 @@ _OPEN_KEYS = {
     "model.backbone": "stem widths depths",
     "model.pyramid": "first_level channels",
     "model.exact": "hidden finest_size candidates proposals",
+    "model.exact.dense": "channels",
     "train": "batch_size",
     "predict": "candidates max_detections",
 }

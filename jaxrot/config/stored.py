@@ -51,6 +51,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "train.minutes": None,
         "model.backbone.exact": False,
         "model.pyramid.norm": False,
+        "model.rpn.min_score": 0.0,
         "train.cpu_bfloat16": False,
         "data.by_objects": 0.0,
         "data.memory_gb": 0.0,

@@ -46,12 +46,16 @@ class Augmentation:
     colour: float = 0.0
     min_side: float = 2.0
     heading: bool = False
+    frontless_classes: tuple[int, ...] = ()  # those outside `data.heading_classes`
 
     @classmethod
     def from_config(cls, config: ConfigDict) -> "Augmentation":
         keys = set(map(class_key, config.augment.upright_classes))
         upright = tuple(i for i, name in enumerate(config.data.classes) if class_key(name) in keys)
-        return cls(**{**config.augment, "upright_classes": upright}, heading=config.data.heading)
+        fronted = config.data.heading_classes or config.data.classes
+        frontless = tuple(i for i, name in enumerate(config.data.classes) if name not in fronted)
+        settings = {**config.augment, "upright_classes": upright}
+        return cls(**settings, heading=config.data.heading, frontless_classes=frontless)
 
     def __call__(self, key: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array, Targets]:
         """Float32 images [B, H, W, 3], their extents [B, 2], and the objects whose centres are still inside.
@@ -88,7 +92,10 @@ class Augmentation:
         pixels = jnp.stack(lax.optimization_barrier(planes), axis=-1)
 
         moved = from_columns(*_mix(forward, columns(quads - pivot))) + centre
-        boxes, headings = geometry.quad_to_box(moved), quad_headings(moved) if self.heading else None
+        boxes, headings = geometry.quad_to_box(moved), None
+        if self.heading:
+            is_frontless = jnp.isin(labels, np.array(self.frontless_classes, np.int32))
+            headings = jnp.where(is_frontless, jnp.nan, quad_headings(moved))
         inside = jnp.all((boxes[:, :2] >= 0) & (boxes[:, :2] <= size), axis=-1)
         # The margin keeps a side of exactly `min_side` from depending on rounding.
         return pixels, extent, Targets(boxes, labels, valid & inside & (boxes[:, 3] >= 0.999 * self.min_side), headings)

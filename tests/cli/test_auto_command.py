@@ -11,7 +11,7 @@ from tests.cli.painted import call, read_metrics
 pytestmark = pytest.mark.usefixtures("optimised")
 
 NARROW = (
-    "train.steps=300 train.validate_every=0 data.heading=True model.backbone.widths=24,48 model.pyramid.channels=32 "
+    "train.steps=250 train.validate_every=0 data.heading=True model.backbone.widths=24,48 model.pyramid.channels=32 "
     "model.exact.stages=1 model.exact.hidden=64 model.exact.pool=3 augment.crop=64 train.batch_size=12 "
     "predict.window_shapes=1 predict.window=256 predict.room=1"
 )
@@ -32,9 +32,9 @@ def test_it_learns_objects_and_their_headings_in_scenes_that_it_has_not_seen(fol
 
 def test_its_detections_turn_with_images_of_any_size(folder):
     detector = jaxrot.load(folder / "run")
-    scenes = [np.asarray(PIL.Image.open(path))[:160, :160] for path in sorted(folder.glob("data/val/images/*"))]
-    mosaic = np.vstack([np.hstack(scenes[:3]), np.hstack(scenes[3:6])])
-    for side in (160, 201, 318):  # Square, so that no window is turned back.
+    scenes = [np.asarray(PIL.Image.open(path))[-256:, -256:] for path in sorted(folder.glob("data/val/images/*"))]
+    mosaic = np.vstack([np.hstack(scenes[:2]), np.hstack(scenes[2:4])])
+    for side in (256, 301, 510):  # Square, so that no window is turned back.
         found, turned = (detector.predict(image) for image in (mosaic[:side, :side], np.rot90(mosaic[:side, :side])))
         found = found[found.scores > 0.3]
         wanted = np.stack([found.quads[..., 1], side - found.quads[..., 0]], -1)

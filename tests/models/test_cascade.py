@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import jax
@@ -151,3 +152,24 @@ def test_a_class_aware_stage_refines_by_the_true_class_or_else_the_likeliest(tin
     refine = jax.jit(functools.partial(stage.apply, {}, method="refine"))
     refined = refine(rois, logits, deltas, EXTENTS[1:], np.array([[1, 3, 3]]))
     np.testing.assert_allclose(refined[0, :, 0], [40, 40, 59], rtol=1e-5)  # the last stops at the image's edge
+
+
+def test_a_least_score_drops_the_unlikely_proposals_and_changes_no_other(tiny):
+    config, model, variables = tiny
+    image = np.random.default_rng(0).uniform(0, 255, (1, 64, 64, 3)).astype(np.float32)
+
+    def candidates(model):
+        def method(model):
+            features = model.features(image)
+            return model.head.candidates(features, EXTENTS[:1])[:2], model.head.rpn(features[0])[0]
+
+        return jax.jit(lambda variables: model.apply(variables, method=method))(variables)
+
+    (boxes, scores), logits = candidates(model)
+    least = float(jax.nn.sigmoid(np.quantile(logits, 0.7)))
+    rpn = model.head.rpn.clone(settings=dataclasses.replace(model.head.rpn.settings, min_score=least))
+    (fewer_boxes, fewer_scores), _ = candidates(model.clone(head=model.head.clone(rpn=rpn)))
+    live = int((fewer_scores.sum(-1) > 0).sum())
+    assert 64 < live < 0.6 * (scores.sum(-1) > 0).sum()
+    np.testing.assert_allclose(fewer_scores[0, :live], scores[0, :live], atol=1e-5)
+    np.testing.assert_allclose(fewer_boxes[0, :live], boxes[0, :live], atol=1e-3)

@@ -27,7 +27,7 @@ _ACCELERATOR_SPEED = 100.0  # in cores
 _LARGEST_SCALE = 4.0
 _OBJECTS_PER_EFFORT = 25_000  # so many are seen too seldom to be learnt by heart
 _COARSER = 0.44  # each scale for long objects, over the one before
-_STEP_CELLS = {4: 7500, 8: 4600}  # of the finest level in one batch at an effort of 1, by its stride
+_STEP_CELLS = {4: 8500, 8: 4600}  # of the finest level in one batch at an effort of 1, by its stride
 
 
 class Network(NamedTuple):
@@ -40,8 +40,8 @@ class Network(NamedTuple):
 # By the least effort that pays for each.
 _NETWORKS = {
     0: Network((32, 64, 128, 128), (1, 2, 1, 1), 48, 128),
-    0.5: Network((32, 96, 128, 128), (1, 2, 2, 1), 64, 192),
-    4: Network((64, 128, 192, 192), (1, 2, 2, 1), 96, 256),
+    0.5: Network((32, 64, 128, 128), (1, 2, 2, 1), 64, 192),
+    3: Network((48, 96, 192, 192), (1, 2, 2, 1), 96, 256),
     20: Network((64, 128, 256, 256), (2, 3, 4, 2), 128, 512),
 }
 
@@ -83,10 +83,16 @@ def _choose(config: ConfigDict, key: str, value: Any) -> Any:
     return flatten(config).get(key, value)
 
 
+def _is_one_stage(config: ConfigDict) -> bool:
+    """Such a network is meant to be quick, so it is a size smaller, and its cells are coarser."""
+    return config.model.kind == "exact" and not config.model.exact.stages
+
+
 def _choose_input(config: ConfigDict, survey: Survey, effort: float) -> None:
     """The scale and the finest stride, which put about four cells across an object; then crops, tiles and overlap."""
     data, (smallest, thinnest) = config.data, survey.smallest_class()
-    cell = min(survey.size(0.5) / 4, survey.size(0.1) / 2, smallest / 3, thinnest / 1.5)  # in scene pixels
+    across = 3.2 if _is_one_stage(config) else 4.0
+    cell = min(survey.size(0.5) / across, survey.size(0.1) / 2, smallest / 3, thinnest / 1.5)  # in scene pixels
     detail = float(np.clip(effort**0.12, 1, 1.6))
     cell = min(cell, max(cell / detail, 4))  # More time buys finer cells, but is not spent on enlarging the image.
     is_large = cell * max(data.scales) >= 8 if data.scales else cell >= 12
@@ -112,10 +118,8 @@ def _choose_input(config: ConfigDict, survey: Survey, effort: float) -> None:
 
 
 def _choose_network(config: ConfigDict, survey: Survey, effort: float) -> None:
-    """One without RoI stages is meant to be quick, so it is a size smaller."""
     sizes = [network for least, network in _NETWORKS.items() if effort >= least]
-    one_stage = config.model.kind == "exact" and not config.model.exact.stages
-    widths, depths, channels, hidden = sizes[max(len(sizes) - 1 - one_stage, 0)]
+    widths, depths, channels, hidden = sizes[max(len(sizes) - 1 - _is_one_stage(config), 0)]
     first = config.model.pyramid.first_level
     if first > 2:  # No output is as fine as the first stage, whose work goes to the coarser ones.
         widths, depths = (*widths[:3], widths[3] * 3 // 2), (0, max(depths[1] - 1, 1), *depths[2:])
@@ -126,6 +130,7 @@ def _choose_network(config: ConfigDict, survey: Survey, effort: float) -> None:
     _choose(config, "model.backbone.depths", (*depths, 1)[: len(widths)])
     _choose(config, "model.backbone.stem", widths[0])
     _choose(config, "model.pyramid.channels", channels)
+    _choose(config, "model.exact.dense.channels", 16 * math.ceil(channels * (0.5 if first == 2 else 0.75) / 16))
     _choose(config, "model.exact.hidden", hidden)
     _choose(config, "model.exact.finest_size", 20.0 if first == 2 else 32.0)
 

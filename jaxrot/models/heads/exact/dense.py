@@ -21,7 +21,7 @@ from jaxrot.ops.roi_align import ORIENTATIONS, align_orientations
 from jaxrot.ops.structures import Mean, Means, Targets
 from jaxrot.ops.top_k import top_k
 
-_WEIGHTS = {"object": 0.5, "axis": 0.25, "box": 2.5, "class": 0.5, "front": 0.25}
+_WEIGHTS = {"object": 0.5, "axis": 0.25, "box": 2.5, "class": 0.5, "front": 0.5}
 
 
 class Cells(NamedTuple):

@@ -16,15 +16,14 @@ from jaxrot.models.heads.exact.cells import Grid, decode
 from jaxrot.models.heads.exact.dense import CellClassifier, Cells, DenseHead, take_rows
 from jaxrot.models.heads.exact.reader import front_loss, to_headings
 from jaxrot.models.heads.exact.roi_stage import ExactStage
+from jaxrot.models.heads.live_proposals import on_live_proposals
 from jaxrot.models.interfaces import FeatureSpec
-from jaxrot.ops.live_rows import map_live_rows
 from jaxrot.ops.roi_align import ORIENTATIONS, RoIAlign
 from jaxrot.ops.sampling import Sampler
 from jaxrot.ops.structures import Candidates, Mean, Means, Targets
 from jaxrot.ops.top_k import top_k
 
-_FRONT_WEIGHT = 0.25
-_CHUNK = 64  # proposals
+_FRONT_WEIGHT = 0.5
 
 
 class ExactHead(nn.Module):
@@ -66,15 +65,7 @@ class ExactHead(nn.Module):
             scores, order = jax.vmap(lambda x: top_k(x, settings.proposals))(jnp.where(kept, scores, 0.0))
             index, boxes, live = (take_rows(x, order) for x in (index, boxes, kept))
             dropped = jnp.maximum(dropped, scores[:, -1] * (kept.sum(axis=1) > scores.shape[1]))
-
-        def read(rows: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array | None]:
-            if self.is_initializing():
-                return self.read(cells.features, grid, extents, *rows)
-            # Flax lets no bound module into a loop.
-            return self.clone().apply(self.variables, cells.features, grid, extents, *rows, method="read")
-
-        rows = scores, index, boxes
-        found = read(rows) if self.is_initializing() else map_live_rows(read, rows, live.sum(axis=1).max(), _CHUNK, 1)
+        found = on_live_proposals(self, "read", (cells.features, grid, extents), (scores, index, boxes), live)
         return Candidates(found[0], jnp.where(live[..., None], found[1], 0.0), dropped, headings=found[2])
 
     def read(

@@ -60,7 +60,8 @@ def front_logits(reading: Reading) -> jax.Array:
 
 def front_loss(logits: jax.Array, angles: jax.Array, headings: jax.Array, weights: jax.Array) -> Mean:
     """The cross-entropy of `logits` [..., 4] in frames at `angles` [...], against the sides that face `headings`."""
-    side = jnp.round((headings - angles) / (np.pi / 2)).astype(jnp.int32) % 4
+    weights = jnp.where(jnp.isnan(headings), 0.0, weights)
+    side = jnp.round(jnp.nan_to_num(headings - angles) / (np.pi / 2)).astype(jnp.int32) % 4
     return Mean(jnp.sum(weights * optax.softmax_cross_entropy_with_integer_labels(logits, side)), weights.sum())
 
 

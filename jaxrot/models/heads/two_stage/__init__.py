@@ -28,6 +28,7 @@ class RPNConfig:
     candidates: int = setting(2000, POSITIVE, adjustable=True)  # per level, before NMS
     nms: float = setting(0.7, SHARE)
     proposals: int = setting(2000, POSITIVE, adjustable=True)  # over all levels, after it
+    min_score: float = setting(0.0, SHARE, adjustable=True)  # in prediction, less likely proposals are not pooled
     train_candidates: int = setting(2000, POSITIVE)
     train_proposals: int = setting(2000, POSITIVE)
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrot import geometry
+from jaxrot.models.heads.live_proposals import on_live_proposals
 from jaxrot.models.heads.two_stage.roi_stage import RoIStage
 from jaxrot.models.heads.two_stage.rpn import RPN, Proposals
-from jaxrot.ops.levels import flatten_levels
+from jaxrot.ops.levels import Levels, flatten_levels
 from jaxrot.ops.structures import Candidates, Mean, Means, Targets
 
 
@@ -57,14 +58,20 @@ class Cascade(nn.Module):
 
     def refinements(self, features: list[jax.Array], extents: jax.Array) -> tuple[Proposals, list[Refinement]]:
         """The proposals of a batch, and what each stage makes of them."""
-        cells, levels = flatten_levels(features, self.rpn.strides)
+        pyramid = *flatten_levels(features, self.rpn.strides), extents
         proposals = self.rpn.propose(features, extents)
-        rois, found = proposals.boxes, []
+        if self.rpn.settings.min_score:
+            return proposals, on_live_proposals(self, "refine", pyramid, (proposals.boxes,), proposals.valid)
+        return proposals, self.refine(*pyramid, proposals.boxes)
+
+    def refine(self, cells: jax.Array, levels: Levels, extents: jax.Array, rois: jax.Array) -> list[Refinement]:
+        """What each stage makes of `rois` [B, R, 5]."""
+        found = []
         for stage in self.stages:
             logits, deltas = stage(cells, levels, rois)
             boxes, rois = stage.decode(rois, deltas, extents), stage.refine(rois, logits, deltas, extents)
             found.append(Refinement(logits, boxes, rois))
-        return proposals, found
+        return found
 
     def candidates(self, features: list[jax.Array], extents: jax.Array) -> Candidates:
         """What the last stage makes of each proposal."""

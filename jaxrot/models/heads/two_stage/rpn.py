@@ -73,6 +73,8 @@ class RPN(nn.Module):
         found = []
         for level, anchors in zip(features, self.anchors(tuple(x.shape[1:3] for x in features)), strict=True):
             logits, deltas = lax.stop_gradient(self(level))
+            if self.settings.min_score and not train:
+                logits = jnp.where(nn.sigmoid(logits) >= self.settings.min_score, logits, -jnp.inf)
             found.append(jax.vmap(_best_of_level, (0, 0, 0, None, None))(logits, deltas, extents, anchors, candidates))
         logits, rects, cut = (jnp.stack(part, axis=1) for part in zip(*found, strict=True))  # [B, L, K, ...]
 
