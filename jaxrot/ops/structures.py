@@ -33,7 +33,7 @@ class Targets(NamedTuple):
     boxes: jax.Array  # [N, 5] le90
     labels: jax.Array  # [N] int32
     valid: jax.Array  # [N] bool
-    headings: jax.Array | None = None  # [N] with `data.heading`: radians towards the front, measured as θ is
+    headings: jax.Array | None = None  # [N] with `data.heading`: radians to the front, like θ; NaN if it has none
 
 
 class Candidates(NamedTuple):

@@ -155,7 +155,7 @@ def test_a_class_aware_stage_refines_by_the_true_class_or_else_the_likeliest(tin
 
 
 def test_a_least_score_drops_the_unlikely_proposals_and_changes_no_other(tiny):
-    config, model, variables = tiny
+    _, model, variables = tiny
     image = np.random.default_rng(0).uniform(0, 255, (1, 64, 64, 3)).astype(np.float32)
 
     def candidates(model):

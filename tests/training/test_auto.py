@@ -73,7 +73,7 @@ def test_more_time_or_a_gpu_gives_a_wider_network_and_a_larger_batch():
 
 def test_the_fast_form_has_no_roi_stage_and_is_narrower():
     usual, fast = (chosen(scenes(car=(50, 50, 20)), name=name) for name in ("auto", "auto:fast"))
-    assert (len(build_model(usual).head.stages), len(build_model(fast).head.stages)) == (1, 0)
+    assert (len(build_model(usual).head.stages), len(build_model(fast).head.stages)) == (2, 0)
     assert fast.model.pyramid.channels < usual.model.pyramid.channels
     with pytest.raises(InputError, match="auto:fast"):
         load_config("auto:cpu")
