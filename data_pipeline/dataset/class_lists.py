@@ -7,8 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from data_pipeline import limits
 from data_pipeline.errors import InputError
 from data_pipeline.labels.formats import is_dota_folder, read_start
@@ -70,6 +68,8 @@ def read_class_list(path: Path) -> dict[int, str]:
 
 def load(path: Path) -> dict[str, Any]:
     """A YAML file. Every scalar stays text, so that a class called `no` or `737` keeps its name."""
+    import yaml
+
     with raising(path) as file:
         text = file.read_text()
     try:

@@ -1,12 +1,17 @@
 """min_scores.json: each class's score cut, kept under the hash of the weights that it was measured on."""
 
+from __future__ import annotations
+
 import json
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from data_pipeline.errors import InputError
 from data_pipeline.files import read_json, replace_text
-from jaxrot.checkpoints.workdir import Workdir
+
+if TYPE_CHECKING:
+    from jaxrot.checkpoints.workdir import Workdir
 
 POOLED_OBJECTS = 50  # a class with this many in the split owes half of its cut to the other classes
 _REMEDY = "Correct it, or delete it and run `evaluate`."

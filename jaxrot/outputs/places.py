@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from data_pipeline.errors import InputError
-from jaxrot.checkpoints.workdir import Workdir
 
 
 def check_out(out: Path, protected: Path | None = None) -> None:
@@ -16,6 +15,10 @@ def check_out(out: Path, protected: Path | None = None) -> None:
 
 def check_not_a_model(out: Path) -> None:
     """Refuses to put a report into a work directory or an export, where it would pass for that model's."""
+    if not (out / "config.json").exists():
+        return
+    from jaxrot.checkpoints.workdir import Workdir  # `score` needs no config, whose packages are slow to load.
+
     try:
         Workdir(out).read_config()
     except InputError:

@@ -38,7 +38,7 @@ def test_the_command_writes_both_files_without_importing_jax_or_tensorflow(folde
     (folders[1] / "Task1_ship.txt").write_text(RESULTS)
     script = (
         "import sys, jaxrot; from jaxrot.cli import main; status = main(sys.argv[1:]);"
-        "assert not {'jax', 'tensorflow', 'rasterio'} & set(sys.modules); sys.exit(status)"
+        "assert not {'jax', 'tensorflow', 'rasterio', 'ml_collections', 'yaml'} & set(sys.modules); sys.exit(status)"
     )
     flags = [f"--labels={folders[0]}", f"--detections={folders[1]}", f"--out={tmp_path / 'out'}"]
     command = [sys.executable, "-c", script, "score", *flags]
