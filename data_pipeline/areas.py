@@ -97,6 +97,11 @@ def to_text(region: shapely.Geometry) -> str:
     return shapely.to_wkt(shapely.normalize(region), rounding_precision=1)
 
 
+def region_texts(scene: Scene) -> list:
+    """The scene's ignored regions and its area, for a hash of its labels. Empty if it has neither."""
+    return [*sorted(map(to_text, scene.ignored)), *([] if scene.area is None else [["area", to_text(scene.area)]])]
+
+
 def training_record(scene: Scene) -> str:
     """What is remembered of a scene that is trained on: its fingerprint, and then its area if it has one."""
     return fingerprint(scene) + ("" if scene.area is None else f" {to_text(scene.area)}")

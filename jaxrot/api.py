@@ -22,6 +22,7 @@ from ml_collections import ConfigDict
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.min_scores import stored_min_scores
 from jaxrot.checkpoints.workdir import Workdir
+from jaxrot.config.data import data_folder
 from jaxrot.config.loading import apply_overrides, load_config
 from jaxrot.config.settings import flatten
 from jaxrot.inference.loading import load_for, read_config
@@ -102,7 +103,7 @@ def train(
             from jaxrot.training.inputs import check_same_start
 
             check_same_start(folder, settings)
-    data = _data_folder(data, settings)
+    data = data_folder(data, settings)
     return train_and_evaluate(settings, data, folder, chosen, callbacks, started=started, by_default=by_default)
 
 
@@ -159,7 +160,7 @@ def evaluate(
 
     _check_list(overrides, "overrides", str, '["predict.views=flips"]')
     folder, config = Workdir(workdir), read_config(workdir, overrides, trust_code)
-    root, split = _data_folder(data or folder.data(), config), split or config.data.eval_split
+    root, split = data_folder(data or folder.data(), config), split or config.data.eval_split
     out = Path(out or workdir).expanduser()
     if not root.exists():
         raise InputError(f"There is no dataset at {root}. Name its folder with --data=DIR.")
@@ -200,11 +201,6 @@ def _default_workdir(data: Path) -> Path:
 def _is_new(workdir: Workdir) -> bool:
     """Whether no config has been named for it. Until the default one has a checkpoint, it is fitted anew each time."""
     return not workdir.config.exists() or (workdir.read_run().get("default_config", False) and not workdir.steps())
-
-
-def _data_folder(data: Place | None, config: ConfigDict) -> Path:
-    own_labels = config.data.generated_scenes and config.data.heading  # Those drawn without headings would not do.
-    return Path(data or Path("data", config.data.name + "-headings" * bool(own_labels))).expanduser()
 
 
 def _check_list(given: object, name: str, kind: Any, example: str) -> None:

@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
     outputs = Outputs(root, Origin("sweep", file, (f"{file.stem}: {sweep.title}",)))
     outputs.check(SWEEP_FILES, "--workdir")
     diverged = []
-    for each, finished in train_runs(runs, args.data or Path("data", runs[0].config.data.name), train_and_evaluate):
+    for each, finished in train_runs(runs, args.data, train_and_evaluate):
         diverged += [str(each)] * (not finished)
         write_report(sweep, runs, outputs)
     print(write_report(sweep, runs, outputs), end="")

@@ -1,5 +1,8 @@
 """The `data` and `augment` sections."""
 
+import os
+from pathlib import Path
+
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
@@ -59,3 +62,9 @@ def augment_defaults() -> ConfigDict:
     c.colour = 0.0  # the largest relative change of brightness, contrast and saturation
     c.min_side = 2.0  # in input pixels: thinner objects are not trained on
     return c
+
+
+def data_folder(given: str | os.PathLike | None, config: ConfigDict) -> Path:
+    """The dataset that is `given`, or else the config's usual one."""
+    own_labels = config.data.generated_scenes and config.data.heading  # Those drawn without headings would not do.
+    return Path(given or Path("data", config.data.name + "-headings" * bool(own_labels))).expanduser()

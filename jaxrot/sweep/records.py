@@ -4,12 +4,14 @@ import hashlib
 import json
 from typing import Any
 
+from data_pipeline.areas import region_texts
 from data_pipeline.dataset import Dataset
 from data_pipeline.errors import InputError
 from data_pipeline.files import read_json, replace_text
 from data_pipeline.scene import content_key
 from jaxrot.checkpoints.workdir import FORMAT_VERSION
 from jaxrot.config.code_record import changed_code, code_record
+from jaxrot.config.labels import LABEL_KEYS
 from jaxrot.config.stored import config_from_dict, config_to_dict, differences
 from jaxrot.sweep.plan import Run
 
@@ -26,7 +28,7 @@ def data_digest(dataset: Dataset) -> str:
         for scene in scenes:
             objects = scene.objects
             labels = objects and [objects.quads.tolist(), list(objects.names), objects.difficult.tolist()]
-            digest.update(json.dumps([split, content_key(scene), labels or None]).encode())
+            digest.update(json.dumps([split, content_key(scene), labels or None, *region_texts(scene)]).encode())
     return digest.hexdigest()
 
 
@@ -59,7 +61,8 @@ def check_record(run: Run, data: str) -> None:
         changes = ["  it was not started by a sweep"]
     else:
         changed = differences(config_from_dict(record["config"], record["format_version"]), run.config)
-        changes = [f"  {k}: was {old!r}, is now {new!r}" for k, (old, new) in changed.items() if k not in _FREE_KEYS]
+        free = (*_FREE_KEYS, *LABEL_KEYS)  # A change in how the labels are read shows in them.
+        changes = [f"  {key}: was {old!r}, is now {new!r}" for key, (old, new) in changed.items() if key not in free]
         changes += ["  the images or labels have changed"] * (record["data"] != data)
         changes += [f"  {line}" for line in changed_code(record.get("code", {}), code_record(run.config))]
     if changes:

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.dataset import open_dataset
 from jaxrot.config.code_record import code_record
+from jaxrot.config.data import data_folder
 from jaxrot.config.labels import label_options
 from jaxrot.losses import build_box_loss
 from jaxrot.sweep.plan import Run
@@ -21,9 +22,11 @@ logger = logging.getLogger(__name__)
 Train = Callable[[ConfigDict, Path, Path, Collection[str]], dict | None]  # (config, data, workdir, chosen) -> metrics
 
 
-def train_runs(runs: Sequence[Run], data: Path, train: Train) -> Iterator[tuple[Run, bool]]:
+def train_runs(runs: Sequence[Run], given: Path | None, train: Train) -> Iterator[tuple[Run, bool]]:
     """Checks every run, then trains them in order. Yields each that it has trained, with False if it diverged."""
-    for number, (run, digest) in enumerate(zip(runs, _check(runs, data), strict=True), start=1):
+    leading = max((run.config for run in runs), key=lambda config: config.data.heading)  # Its labels serve every row.
+    data = data_folder(given, leading)
+    for number, (run, digest) in enumerate(zip(runs, _check(runs, data, leading), strict=True), start=1):
         run.workdir.path.mkdir(parents=True, exist_ok=True)
         try:
             claim = filelock.FileLock(run.workdir.path / ".claim").acquire(blocking=False)
@@ -50,9 +53,12 @@ def _train(run: Run, digest: str, data: Path, train: Train) -> bool:
     return True
 
 
-def _check(runs: Sequence[Run], data: Path) -> list[str]:
-    """Each run's `data_digest`. What would stop the last run stops the sweep before the first."""
-    digests, by_splits = [], {}
+def _check(runs: Sequence[Run], data: Path, leading: ConfigDict) -> list[str]:
+    """Each run's `data_digest`. What would stop the last run stops the sweep before the first.
+
+    Generated scenes are drawn as the `leading` config asks.
+    """
+    digests, by_reading = [], {}
     for run in runs:
         if not read_record(run)["finished"]:
             check_inputs(run.config, data, run.workdir)
@@ -60,10 +66,10 @@ def _check(runs: Sequence[Run], data: Path) -> list[str]:
                 build_box_loss(**run.config.loss.to_dict()).check()
         section = run.config.data
         splits = tuple(dict.fromkeys((*section.train_splits, section.eval_split)))
-        options = label_options(run.config)
-        if (splits, options) not in by_splits:
-            ensure_data(run.config, data)
-            by_splits[splits, options] = data_digest(open_dataset(data, splits, section.classes, options))
-        digests.append(by_splits[splits, options])
+        reading = splits, tuple(section.classes), label_options(run.config)
+        if reading not in by_reading:
+            ensure_data(leading, data)
+            by_reading[reading] = data_digest(open_dataset(data, *reading))
+        digests.append(by_reading[reading])
         check_record(run, digests[-1])
     return digests

@@ -37,7 +37,7 @@ from jaxrot.training.inputs import check_same_inputs, record_inputs, training_sc
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
-from jaxrot.training.resume import check_same_run, keep_timed_steps
+from jaxrot.training.resume import check_same_run, keep_timed_steps, keep_whole_images
 from jaxrot.training.step import TrainStep
 from jaxrot.training.tile_source import open_tiles
 from jaxrot.training.trainer import train_model
@@ -143,6 +143,8 @@ def open_experiment(
             trained = source.read_config() if source else None
             if config.train.init_from and trained is not None:
                 config = inherit_heading(config, trained, chosen)
+            if source is workdir and trained is not None:
+                config = keep_whole_images(config, trained)
             splits = list(dict.fromkeys((*config.data.train_splits, config.data.eval_split)))
             options = label_options(config, trained if source is workdir else None)
             dataset = open_dataset(data, splits, config.data.classes, options, seen)

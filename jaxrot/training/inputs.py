@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from data_pipeline.areas import to_text
+from data_pipeline.areas import region_texts
 from data_pipeline.dataset import Dataset, Scene, fingerprint
 from data_pipeline.errors import InputError
 from data_pipeline.files import file_hash
@@ -110,8 +110,7 @@ def _describe(scene: Scene) -> _Seen:
     """The labels' hash does not depend on their order, nor on how their file is laid out."""
     objects = scene.objects or NO_OBJECTS
     corners = np.rint(objects.quads * 100).astype(int).tolist()
-    rows: list = sorted(zip(objects.names, corners, objects.difficult.tolist(), strict=True))
-    rows += sorted(map(to_text, scene.ignored)) + ([] if scene.area is None else [["area", to_text(scene.area)]])
+    rows = sorted(zip(objects.names, corners, objects.difficult.tolist(), strict=True)) + region_texts(scene)
     return _Seen(scene.name, content_key(scene)[:_DIGITS], _hash(json.dumps(rows).encode()))
 
 

@@ -5,6 +5,7 @@ import logging
 
 from ml_collections import ConfigDict
 
+from data_pipeline.dataset.areas import EVERYWHERE
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import Checkpoint
 from jaxrot.checkpoints.workdir import Workdir
@@ -52,6 +53,15 @@ def start_anew(workdir: Workdir) -> str:
         "To start afresh, give another --workdir. "
         f"To fine-tune this run there, add --config.train.init_from={workdir.path}."
     )
+
+
+def keep_whole_images(config: ConfigDict, saved: ConfigDict) -> ConfigDict:
+    """`config`, guessing no area of interest if its run did not, as none of an earlier format did."""
+    if config.data.aoi or saved.data.aoi != EVERYWHERE:
+        return config
+    config = copy.deepcopy(config)
+    config.data.aoi = EVERYWHERE
+    return config
 
 
 def keep_timed_steps(workdir: Workdir, config: ConfigDict, chosen: bool) -> ConfigDict:

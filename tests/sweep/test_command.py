@@ -2,17 +2,24 @@
 
 import csv
 import io
+import json
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import filelock
 import pytest
+import shapely
 
 import jaxrot.cli.sweep
+from data_pipeline.dataset import open_dataset
 from data_pipeline.dataset.generated import generate_dataset
+from data_pipeline.labels.headings import classes_with_headings
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
+from jaxrot.config.settings import flatten
+from jaxrot.config.stored import _ADDED_AFTER
 
 ROWS = '[Row("Two stages"), Row("+ SA³", "model.roi.stages=3", published="42.94")]'
 
@@ -49,7 +56,7 @@ def sweep(tmp_path, scenes, monkeypatch, capsys):
         text = f'from jaxrot.sweep import *\ndef get_sweep():\n    return Sweep("Mine", "redet:cpu", {rows}, {more})\n'
         file.write_text(text, encoding="utf-8")
         trained.clear()
-        status = main(["sweep", f"--config={file}", f"--data={data}", f"--workdir={root}", *flags])
+        status = main(["sweep", f"--config={file}", *[f"--data={data}"] * bool(data), f"--workdir={root}", *flags])
         out, err = capsys.readouterr()
         lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in out.splitlines()]
         return SimpleNamespace(status=status, out=out, err=err, lines=lines, trained=list(trained))
@@ -119,6 +126,33 @@ def test_figures_of_another_config_or_other_data_never_enter_the_table(sweep, sc
     labels = next(moved.glob("train/labelTxt/*"))
     labels.write_text("".join(labels.read_text().splitlines(keepends=True)[1:]))
     assert "labels have changed" in sweep(data=moved).err
+
+
+def test_figures_of_another_area_of_interest_never_enter_the_table(sweep, scenes, tmp_path):
+    sweep("--seeds=0")
+    moved = shutil.copytree(scenes, tmp_path / "moved")
+    holed = shapely.box(0, 0, 999, 999) - shapely.box(0, 0, 4, 4)  # It leaves every object in.
+    (moved / "aoi.geojson").write_text(json.dumps({"type": "Feature", "geometry": holed.__geo_interface__}))
+    assert "labels have changed" in sweep(data=moved).err
+
+
+def test_a_sweep_of_an_earlier_format_goes_on(sweep):
+    sweep("--seeds=0")
+    for path in sweep.root.glob("*/*/sweep.json"):
+        record = json.loads(path.read_text())
+        config = {key: value for key, value in flatten(record["config"]).items() if key not in _ADDED_AFTER[2]}
+        path.write_text(json.dumps(record | {"format_version": 2, "config": config}))
+    done = sweep("--seeds=0,1")
+    assert done.trained == [(2, 1), (3, 1)], done.err
+
+
+def test_generated_scenes_have_fronts_if_any_row_learns_them(sweep, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = "--seeds=0", "--base=exact_sa3:demo", "--config.data.generated_scenes=5"
+    assert sweep(*flags, rows='[Row("a"), Row("b", "data.heading=True")]', data=None).status == 0
+    (folder,) = Path("data").iterdir()
+    labels = [scene.objects for scene in open_dataset(folder).splits["train"]]
+    assert folder.name == "demo-headings" and classes_with_headings(labels, ["boat", "pool"]) == ("boat",)
 
 
 def test_names_stay_text(sweep):

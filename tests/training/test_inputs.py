@@ -19,6 +19,7 @@ from jaxrot.config.loading import load_config
 from jaxrot.config.part_types import HeadConfig
 from jaxrot.config.stored import differences
 from jaxrot.training import experiment
+from tests.data_pipeline.test_mosaic import mosaic
 
 LOSS = """
 import sys
@@ -122,6 +123,12 @@ def test_the_same_data_saved_or_placed_otherwise_resumes(train):
     LABELS.write_bytes(("\ufeff" + "".join(objects[::-1])).replace("\n", "\r\n").replace(" ", "\t").encode())
     rename("harbour")
     assert train(f"--data={Path('scenes').rename('elsewhere')}").config
+
+
+def test_a_run_on_the_whole_of_a_mosaic_resumes_by_a_config_that_does_not_say_so(train):
+    data = f"--data={mosaic(Path('port'))}"
+    train(data, "--config.data.aoi=all")  # as a config of an earlier format is read
+    assert train(data).config.data.aoi == "all"
 
 
 def test_scores_on_other_validation_labels_do_not_choose_the_best(train):
