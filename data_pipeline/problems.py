@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,12 +67,17 @@ class Problems:
             groups.setdefault(problem.kind, []).append(problem)
         return groups
 
+    def warnings(self, among: Collection[str] | None = None) -> list[str]:
+        """The first problem of each kind that is not fatal, or only of the kinds `among` some."""
+        return [
+            f"{first}{f' ({len(others):,} more like this; the inspect report lists them.)' * bool(others)}"
+            for first, *others in self.by_kind().values()
+            if not first.fatal and (among is None or first.kind in among)
+        ]
+
     def log_warnings(self) -> None:
-        """Logs the first problem of each kind that is not fatal."""
-        for first, *others in self.by_kind().values():
-            if not first.fatal:
-                more = f" ({len(others):,} more like this; the inspect report lists them.)" if others else ""
-                logger.warning("%s%s", first, more)
+        for warning in self.warnings():
+            logger.warning("%s", warning)
 
     def raise_errors(self, rest: str = "The inspect command lists them all.") -> None:
         """Raises an InputError that lists the fatal problems, if there are any. `rest` says where all are."""

@@ -36,6 +36,10 @@ class Scene:
     area: shapely.Geometry | None = None  # where the labels are complete, in scene pixels; None: everywhere
     facts: "ImageFacts | None" = None  # as they were when its dataset was opened
 
+    def file_of(self, index: int) -> Path | None:
+        """The label file that has one of its objects."""
+        return self.objects.files[index] if self.objects and self.objects.files else self.label_file
+
 
 class ImageFacts(NamedTuple):
     """What is known of an image that has been decoded to its end."""

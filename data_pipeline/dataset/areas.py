@@ -21,6 +21,7 @@ from data_pipeline.problems import Problems
 from data_pipeline.scene import Scene
 
 EVERYWHERE = "all"
+OUTSIDE = "objects outside the area of interest"
 
 
 class Areas:
@@ -110,5 +111,5 @@ def _confine(scene: Scene, files: Sequence[AreaFile], parts: Sequence[Scene], pr
             f"{lost:,} of the {len(scene.objects or ()):,} objects on {scene.image.name} lie outside the area of "
             "interest, so they are neither trained on nor scored. Extend it where the labels are complete."
         )
-        problems.warning("objects outside the area of interest", files[0].path, None, message)
+        problems.warning(OUTSIDE, files[0].path, None, message)
     return confined

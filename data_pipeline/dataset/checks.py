@@ -94,9 +94,9 @@ def check_splits(splits: Mapping[str, Sequence[Scene]], problems: Problems) -> N
 
     known = {name for scene in splits.get("train", ()) if scene.objects for name in scene.objects.names}
     for split, scene in placed if known else ():
-        if scene.objects and scene.label_file:
-            for name, line in zip(scene.objects.names, scene.objects.lines, strict=True):
-                if name not in known:
+        if scene.objects:
+            for index, name in enumerate(scene.objects.names):
+                if name not in known and (file := scene.file_of(index)):
                     known.add(name)
                     message = f"the class {name!r} is in `{split}` but not in `train`. Check its spelling, or add some."
-                    problems.warning("class missing from train", scene.label_file, line, message)
+                    problems.warning("class missing from train", file, scene.objects.lines[index], message)

@@ -46,7 +46,9 @@ def _join(scene: Scene, part: Scene, problems: Problems) -> Scene:
         problems.warning("repeated box", second_file, second.lines[index], message)
     second = second[~repeated]
     quads, difficult = np.concatenate([first.quads, second.quads]), np.concatenate([first.difficult, second.difficult])
-    return replace(scene, objects=Objects(quads, first.names + second.names, difficult, first.lines + second.lines))
+    names, lines = first.names + second.names, first.lines + second.lines
+    files = (first.files or (first_file,) * len(first)) + (second_file,) * len(second)
+    return replace(scene, objects=Objects(quads, names, difficult, lines, files=files))
 
 
 def _repeated(first: Objects, second: Objects) -> np.ndarray:

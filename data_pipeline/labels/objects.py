@@ -28,6 +28,7 @@ class Objects:
     difficult: np.ndarray  # [N] bool
     lines: tuple[int, ...] = ()  # [N] where each begins in its file
     outlines: tuple[np.ndarray | None, ...] = ()  # [N] as read: the [K, 2] that a quad was fitted to, if it was
+    files: tuple[Path, ...] = ()  # [N] where several files label the scene: each one's own
 
     def __len__(self) -> int:
         return len(self.names)
@@ -35,8 +36,11 @@ class Objects:
     def __getitem__(self, chosen: np.ndarray) -> "Objects":
         """The objects that a mask [N] or some indices choose, without their outlines."""
         rows = np.arange(len(self))[chosen].tolist()
-        names, lines = (tuple(each[row] for row in rows) if each else () for each in (self.names, self.lines))
-        return Objects(self.quads[rows], names, self.difficult[rows], lines)
+
+        def pick(values: tuple) -> tuple:
+            return tuple(values[row] for row in rows) if values else ()
+
+        return Objects(self.quads[rows], pick(self.names), self.difficult[rows], pick(self.lines), (), pick(self.files))
 
 
 NO_OBJECTS = Objects(np.zeros((0, 4, 2)), (), np.zeros(0, bool))

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from data_pipeline.dataset import survey_dataset
+from data_pipeline.dataset.areas import OUTSIDE
 from data_pipeline.dataset.classes import OWN_PROTOCOL, spell_as
+from data_pipeline.dataset.labelled_ground import GUESSED
 from data_pipeline.dataset.split_reading import scene_names
 from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import DOTA_CLASSES
@@ -38,7 +40,7 @@ def score_files(
     options = replace(
         options, train_splits=(), dota_version=version, model_classes=result_classes(detections), heading=True
     )
-    scenes, implied = _read_scenes(labels, split, options)
+    scenes, implied, warnings = _read_scenes(labels, split, options)
     truths = {scene.name: scene.objects or NO_OBJECTS for scene in scenes}
     rules = find_protocol(protocol or implied)
     labelled = list(dict.fromkeys(name for objects in truths.values() for name in objects.names))
@@ -60,7 +62,7 @@ def score_files(
             name for (name, objects), own in zip(truths.items(), found, strict=True) if objects.names and not len(own)
         ],
     }
-    warnings = [f"{doubt} ({len(names)}): {list_names(names)}." for doubt, names in doubts.items() if names]
+    warnings += [f"{doubt} ({len(names)}): {list_names(names)}." for doubt, names in doubts.items() if names]
     return {**({"split": split} if split else {}), "task": task, "scenes": len(truths), "warnings": warnings, **metrics}
 
 
@@ -69,8 +71,8 @@ def list_names(names: list[str]) -> str:
     return ", ".join(map(repr, names[:LISTED])) + (", ..." if len(names) > LISTED else "")
 
 
-def _read_scenes(folder: Path, split: str | None, options: LabelOptions) -> tuple[list[Scene], str]:
-    """The labelled scenes, with one spelling for each class, and the protocol that they imply."""
+def _read_scenes(folder: Path, split: str | None, options: LabelOptions) -> tuple[list[Scene], str, list[str]]:
+    """The labelled scenes, with one spelling for each class; the protocol that they imply; and warnings of areas."""
     dataset, problems = survey_dataset(folder, (), [split] if split else (), not split, options, decode=False)
     # Any class may be scored, though the scenes be DOTA's. Names in the options that the labels lack stay errors.
     problems.found = [each for each in problems.found if each.kind != "unknown class" or each.line is None]
@@ -83,7 +85,8 @@ def _read_scenes(folder: Path, split: str | None, options: LabelOptions) -> tupl
     used = sorted({name for scene in by_image.values() if scene.objects for name in scene.objects.names})
     finder = ClassFinder([caseless(name) if caseless(name) in DOTA_CLASSES["dota-v2.0"] else name for name in used])
     named = zip(by_image.values(), scene_names(list(by_image), folder), strict=True)
-    return [replace(spell_as(scene, finder, Problems()), name=name) for scene, name in named], dataset.protocol
+    scenes = [replace(spell_as(scene, finder, Problems()), name=name) for scene, name in named]
+    return scenes, dataset.protocol, problems.warnings(among=(GUESSED, OUTSIDE))
 
 
 def _in_order(classes: set[str]) -> list[str]:

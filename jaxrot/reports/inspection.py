@@ -57,12 +57,12 @@ class Inspection:
             {
                 "reason": str(found.reasons[index]),
                 "class": objects.names[index],
-                "file": str(scene.label_file),
+                "file": str(scene.file_of(index)),
                 "line": objects.lines[index],
             }
             for scene, found in self.dropped.items()
             if (objects := scene.objects)
-            for index in np.flatnonzero(found.reasons != "")
+            for index in np.flatnonzero(found.reasons != "").tolist()
         ]
         reasons = Counter(entry["reason"] for entry in left_out)
         return {

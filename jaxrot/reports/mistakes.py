@@ -87,7 +87,7 @@ def misses(judged: Sequence[Judged], classes: Sequence[str]) -> list[Mistake]:
             cause = (
                 f"nearest: {classes[found.labels[others[best]]]} {found.scores[others[best]]:.2f}, IoU {ious[best]:.2f}"
             )
-        file = judged[k].scene.label_file
+        file = judged[k].scene.file_of(row)
         where = f" ({file.name}:{objects.lines[row]})" if file and objects.lines and objects.lines[row] else ""
         mistakes.append(Mistake(k, objects.quads[row], classes[label], cause + where))
     return mistakes

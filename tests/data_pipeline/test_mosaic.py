@@ -156,3 +156,20 @@ def test_score_passes_over_detections_outside_the_area(tmp_path):
     w.put(tmp_path / "found/Task1_car.txt", "".join(lines))
     metrics = score_files(tmp_path / "data", tmp_path / "found")
     assert (metrics["objects"], metrics["detections"]) == (49, 50) and metrics["ap50"] == pytest.approx(1)
+
+
+def test_score_says_when_it_leaves_ground_or_objects_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("data_pipeline.dataset.labelled_ground._MOSAIC_PIXELS", 1000**2 // 2)
+    data, found = mosaic(tmp_path / "data"), tmp_path / "found"
+    w.put(found / "Task1_car.txt", f"mosaic 0.9 {' '.join(map(str, w.corners(CARS[0][1]).ravel()))}\n")
+    (guessed,) = score_files(data, found)["warnings"]
+    layer(data / "aoi.geojson", "x", [shapely.box(0, 0, 440, 512)])
+    (outside,) = score_files(data, found)["warnings"]
+    assert "data.aoi=all" in guessed and "7 of the 49 objects" in outside
+
+
+def test_each_object_of_joined_labels_is_traced_to_its_own_file(tmp_path):
+    w.put(mosaic(tmp_path) / "more/mosaic.txt", "\n\n" + w.dota([("van", (900, 300, 24, 10, 0))]))
+    scenes = [scene for (scene,) in open_dataset(tmp_path, options=LabelOptions(aoi="all")).splits.values()]
+    files = {(name, scene.file_of(k).name) for scene in scenes for k, name in enumerate(scene.objects.names)}
+    assert files == {("car", "labels.gpkg"), ("van", "mosaic.txt")}
