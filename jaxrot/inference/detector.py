@@ -167,7 +167,7 @@ class Detector:
         quads = found.rectangles() * job.to_image  # rectangles on the ground, whatever the pixels' shape
         found = replace(found, quads=quads, georeference=job.georeference, preview=job.preview)
         found = found if job.area is None else found[in_area(job.area, quads)]
-        return ImagePredictions(
+        described = ImagePredictions(
             **vars(found),
             classes=self.classes,
             image=job.image,
@@ -177,3 +177,4 @@ class Detector:
             heading_classes=tuple(self.config.data.heading_classes),
             area=job.area,
         )
+        return described.without_false_fronts()

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import PIL.Image
 import shapely
 
 from data_pipeline.areas import outside, veil
+from data_pipeline.boxes import front_first
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry
 from jaxrot.inference.cuts import MinScore, class_cuts
@@ -36,6 +37,13 @@ class ImagePredictions(Predictions):
     @property
     def has_front(self) -> np.ndarray:
         return super().has_front & np.isin(self.classes, self.heading_classes or self.classes)[self.labels]
+
+    def without_false_fronts(self) -> Self:
+        """Boxes of a class that has no front begin at the top. In any other order, as labels, they would teach one."""
+        if not self.directed:
+            return self
+        upright = front_first(self.quads, np.full(len(self), -np.pi / 2))
+        return replace(self, quads=np.where(self.has_front[:, None, None], self.quads, upright))
 
     def confident(self, min_score: MinScore = "best") -> Self:
         """The detections from `min_score` up: by default from their class's own cut, which validation chose."""

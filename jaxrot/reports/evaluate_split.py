@@ -24,6 +24,7 @@ from jaxrot.inference.cuts import class_cuts
 from jaxrot.inference.detector import Detector
 from jaxrot.inference.dota_files import result_texts, submission, task_names
 from jaxrot.inference.hosts import gather, own_share
+from jaxrot.inference.image_predictions import ImagePredictions
 from jaxrot.inference.names import file_safe
 from jaxrot.inference.predictions import Predictions, cap_warning
 from jaxrot.messages import hides_bars
@@ -156,7 +157,9 @@ def predict_scenes(detector: Detector, scenes: Sequence[Scene]) -> list[Predicti
             raise found
         own[index] = judged(scenes[index], found)
     everyone = gather(own)
-    return [everyone[index] for index in range(len(scenes))]
+    data = detector.config.data  # Only the arrays pass between hosts.
+    known = {"directed": data.heading, "classes": detector.classes, "heading_classes": tuple(data.heading_classes)}
+    return [ImagePredictions(**vars(everyone[index]) | known) for index in range(len(scenes))]
 
 
 def _leak_warnings(seen: list[str], scenes: int, known: bool) -> list[str]:

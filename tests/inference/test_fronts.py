@@ -13,12 +13,14 @@ from data_pipeline.labels.objects import Objects
 from data_pipeline.tiles import cut_tiles, plan_tiles
 from data_pipeline.tiling import TileSpec
 from jaxrot.evaluation.result_files import read_results
+from jaxrot.inference import hosts
 from jaxrot.inference.detector import Detector
 from jaxrot.inference.dota_files import write_results
 from jaxrot.inference.predictions import Predictions
 from jaxrot.inference.views import average_views
 from jaxrot.ops.selection import Selection, detect
 from jaxrot.ops.structures import Candidates
+from jaxrot.reports import evaluate_split
 from tests.inference.planted import corners, make_config
 from tests.inference.predicting import save, save_geotiff
 from tests.inference.test_large_windows import Moments
@@ -84,7 +86,8 @@ def test_headings_point_at_the_front(keys, tmp_path):
     found = predict(paint(280, 230), **keys)
     assert_facing(found.quads, found.headings)
     np.testing.assert_array_equal(found[[2, 0]].headings, found.headings[[2, 0]])
-    (written,) = read_results({0: write_results(tmp_path, {"a": found}, ["ship"])[0]}, 1, ["a"])
+    scene = Scene("a", tmp_path / "a.png", 280, 230, None)
+    (written,), _ = read_results({0: write_results(tmp_path, {"a": found}, ["ship"])[0]}, 1, [scene])
     np.testing.assert_allclose(written.quads, found.quads, atol=0.01)
 
 
@@ -96,6 +99,22 @@ def test_headings_are_in_the_images_own_pixels_and_none_without_the_key(tmp_path
     assert_facing(found.quads, found.headings, stretch=(2, 1))
     assert predict(np.zeros((9, 9), np.uint8)).headings.shape == (0,)
     assert predict(paint(280, 230), data__heading=False).headings is None
+
+
+def test_a_class_without_a_front_does_not_seem_to_have_one():
+    found = predict(paint(280, 230), data__heading_classes=("plane",))
+    assert len(found) == len(BOXES) and not found.has_front.any()
+    edges = (found.quads + np.roll(found.quads, -1, axis=1)) / 2 - found.quads.mean(1, keepdims=True)
+    assert (np.argmin(edges[..., 1] / np.linalg.norm(edges, axis=-1), axis=1) == 0).all()  # The first faces up.
+
+
+def test_fronts_reach_the_report_from_another_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluate_split, "gather", lambda own: hosts._unpack(hosts._pack(own)))
+    config = make_config(data__heading=True, data__heading_classes=("ship",))
+    scene = Scene("a", save(tmp_path / "a.png", paint(280, 230)), 280, 230, None)
+    (found,) = evaluate_split.predict_scenes(Detector(config, None, network=Facing(config)), [scene])
+    assert found.has_front.all()
+    assert_facing(found.quads, found.headings)
 
 
 def test_views_vote_on_the_front():

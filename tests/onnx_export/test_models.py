@@ -1,12 +1,14 @@
 """Every shipped head and backbone gives under onnxruntime what it gives under JAX."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
 
 from jaxrot.config.loading import load_config
 from jaxrot.config.parts import BACKBONE, HEAD
-from jaxrot.inference.onnx.graphs import build_graphs
+from jaxrot.inference.onnx.graphs import _metadata, build_graphs
 from jaxrot.inference.onnx.session import open_session
 from jaxrot.models.build import build_model, variable_shapes
 
@@ -61,3 +63,9 @@ def test_the_detections_are_the_same(name, tmp_path):
         rows = np.asarray(wanted.valid) if ours.ndim > 1 else ...
         np.testing.assert_allclose(ours[rows], np.asarray(theirs)[rows], rtol=1e-3, atol=1e-3)
     np.testing.assert_array_equal(found[3], wanted.valid)
+
+
+def test_the_metadata_says_whose_headings_mean_something():
+    config = configured("auto")
+    config.data.heading, config.data.heading_classes = True, config.data.classes[:1]
+    assert json.loads(_metadata(config, (64, 96), {})["heading_classes"]) == [config.data.classes[0]]

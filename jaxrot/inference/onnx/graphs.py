@@ -113,6 +113,7 @@ def _metadata(config: ConfigDict, shape: Shape, min_scores: dict) -> dict[str, s
     preprocessing = {key: data[key] for key in ("bands", "stretch", "resolution", "scales", "long_scales")}
     preprocessing |= {"fit": data.tile if data.fit else None, "window": shape, "gap": data.gap}
     values = {"classes": data.classes, "preprocessing": preprocessing, "min_scores": min_scores}
+    values |= {"heading_classes": data.heading_classes or data.classes} if data.heading else {}
     return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
 
 
