@@ -21,7 +21,7 @@ from data_pipeline.errors import InputError
 from data_pipeline.images import Georeference, Image
 from data_pipeline.resampling import CentredWindow, Resampler
 from data_pipeline.resolution import resampled_size
-from data_pipeline.tiling import TileSpec, Window, pad_content, read_content
+from data_pipeline.tiling import TileSpec, Window, read_tile
 from jaxrot.config.tiles import radiometry, tile_spec
 from jaxrot.inference.areas import Region
 from jaxrot.inference.drawing import shrink
@@ -157,8 +157,10 @@ class WindowReader:
         if isinstance(window, CentredWindow):
             read = self._resampler.read(window)
             return None if read is None or _is_blank(read[1]) else (read[0], window.input_shape)
-        content = read_content(self._image, window, self._size)
-        return None if content is None or _is_blank(content) else (pad_content(content, spec), content.shape[:2])
+        if (tile := read_tile(self._image, window, spec, self._size)) is None:
+            return None
+        pixels, (height, width) = tile
+        return None if _is_blank(pixels[:height, :width]) else tile
 
 
 @functools.cache  # once, though a run validates on the image many times
