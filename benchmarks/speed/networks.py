@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +14,8 @@ from benchmarks.speed.flops import count_flops
 from data_pipeline.batch import Batch
 from data_pipeline.boxes import box_corners
 from data_pipeline.labels.dota import DOTA_CLASSES
+from data_pipeline.labels.objects import Objects
+from data_pipeline.scene import Scene
 from jaxrot.checkpoints.weights.backbone import prepare_backbone, resolve_backbone
 from jaxrot.config.loading import load_config
 from jaxrot.config.part_types import DataStats
@@ -21,6 +24,7 @@ from jaxrot.devices.mesh import data_mesh, replicate, shard_batch, to_host
 from jaxrot.inference.jax_network import JaxNetwork
 from jaxrot.inference.predictions import Predictions
 from jaxrot.models.build import Variables, build_model
+from jaxrot.training.auto import choose_open_keys
 from jaxrot.training.experiment import build_train_step, initial_variables
 from jaxrot.training.step import Clock
 
@@ -30,6 +34,9 @@ _DERIVED_TILE, _DERIVED_CROP = (224, 352), 160  # of the `:cpu` recipes that siz
 def resolved_without_data(config: ConfigDict) -> ConfigDict:
     """`config`, with typical values for what it leaves to the data. It is frozen as its weights would have it."""
     model, data = config.model, config.data
+    quads = box_corners(workloads.random_boxes(workloads.OBJECTS))
+    objects = Objects(quads, ("ship",) * len(quads), np.zeros(len(quads), bool))
+    choose_open_keys(config, [Scene("typical", Path(), workloads.TILE, workloads.TILE, objects)])
     if model.backbone.get("follow_weights"):
         model.backbone.update(prepare_backbone(config).model.backbone.to_dict())
     resolve_backbone(config)
@@ -46,7 +53,8 @@ def narrow(config: ConfigDict) -> None:
     """Makes the network narrow and its tile small, in place."""
     model = config.model
     config.data.update(tile=(workloads.tile_size(small=True),) * 2, gap=32)
-    model.backbone.update(depth=18, width=8)
+    if model.backbone.kind == "resnet":
+        model.backbone.update(depth=18, width=8)
     model.pyramid.channels = 16
     model.retinanet.update(width=16, depth=2, candidates=100)
     model.rpn.update(samples=32, candidates=60, proposals=100, train_candidates=60, train_proposals=100)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrot.checkpoints.weights.backbone import resolve_backbone
+from benchmarks.speed.networks import resolved_without_data
 from jaxrot.config.loading import load_config
 from jaxrot.config.stored import differences
 from jaxrot.models.build import build_model
@@ -25,8 +25,8 @@ def rows(spec, base=None):
 def build(config):
     config.data.classes = ("ship", "plane")
     config.model.rpn.ratios = config.model.rpn.ratios or (0.5, 1.0, 2.0)
-    resolve_backbone(config)
-    return build_model(config)
+    config.model.backbone.follow_weights = False
+    return build_model(resolved_without_data(config))
 
 
 def outputs(module, *inputs, **keywords):
@@ -64,12 +64,12 @@ def test_every_rows_network_traces_and_the_sweep_is_in_the_docs(name, traced):
         shapes = levels(model.backbone, model.pyramid)
         # Of a gate's radius, only whether it is given and whether it is 0 changes the program.
         config.loss.gates.update({key: config.loss.gates[key] and 1.0 for key in ("alpha", "beta")})
-        head = str([shapes, *(config.model[part].to_dict() for part in ("rpn", "roi", "retinanet")), config.loss])
+        head = str([shapes, *(config.model[part].to_dict() for part in ("rpn", "roi", "retinanet", "exact")), config.loss])
         if head not in traced:
             traced.add(head)
             terms, _ = trace_losses(model)
-            coders = config.model.roi.stages + 1 if config.model.kind == "two_stage" else 1
-            assert sum(term.endswith("box") for term in terms) == coders
+            stages = {"two_stage": config.model.roi.stages, "exact": config.model.exact.stages, "retinanet": 0}
+            assert sum(term.endswith("box") for term in terms) == stages[config.model.kind] + 1
     assert f"`{name}`" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
