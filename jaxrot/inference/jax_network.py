@@ -135,7 +135,7 @@ class JaxNetwork(Network):
         return self._preparations[text], detect.compile(None if self._target.accelerator else _ON_A_CPU)
 
     def _kept(self, name: str, trace: Callable[[], Sequence[Traced]]) -> Iterator[Traced]:
-        key = f"{self._trace_key} {self._target} {name}"
+        key = f"{self._trace_key} {self._target} {jax.tree.structure(self._variables)} {name}"
         for kept in kept_traces(key, lambda: [export(each.function)(*each.arguments) for each in trace()]):
             shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated(self._mesh)) for x in kept.in_avals)
             yield Traced(jax.jit(kept.call), jax.tree.unflatten(kept.in_tree, shapes)[0])

@@ -160,7 +160,7 @@ def test_fine_tuning_an_export_on_other_classes(run, data, tmp_path, capsys):
     call(f"--config={config}", f"--data={data}", f"--workdir={workdir.path}", f"--config.train.init_from={export}")
 
     afresh = {f"head/stages_{layer}" for layer in ("0/classes", "1/classes", "1/boxes", "2/classes", "2/boxes")}
-    assert f"afresh: {', '.join(sorted(afresh))}." in capsys.readouterr().err
+    assert "keep their weights: truck. New: barge." in capsys.readouterr().err
     before, after = (flatten_dict(restore_variables(source)[0]["params"]) for source in (run.workdir, workdir))
     assert {"/".join(path[:-1]) for path in before if not np.allclose(before[path], after[path], 0, 1e-12)} == afresh
     assert workdir.read_config().model.rpn.ratios == (0.5, 1.0, 2.0)

@@ -51,7 +51,7 @@ def test_overrides(override, wanted):
         ("redet", "batch_size=5", "Did you mean train.batch_size"),
         ("redet", "train.steps=many", "whole number"),
         ("redet", "train.steps=0", "above 0"),
-        ("redet", "train.batch_size=None", "must be set"),
+        ("redet", "train.log_every=None", "must be set"),
         ("redet", "data.tile=500,500", "multiples of 32"),
         ("redet", "data.tile=512", "2 numbers"),
         ("redet", "data.gap=1024", "less than data.tile"),
