@@ -16,6 +16,8 @@ THREADS = min(8, (os.cpu_count() or 1) + 1)
 
 def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], title: str | None) -> list[Result]:
     """`function` of each item, in order. With a title, a progress bar appears if that takes a while."""
+    if not items:  # A bar, even a hidden one, loads multiprocessing.
+        return []
     pool = ThreadPoolExecutor(THREADS)
     try:
         results = pool.map(function, items)

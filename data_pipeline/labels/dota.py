@@ -61,5 +61,7 @@ def parse_dota(file: LabelFile) -> None:
 
 def _is_shifted(words: list[str]) -> bool:
     """Whether a ninth number has been taken for the start of the name, or a lost line break for its middle."""
+    if len(words) < 2:
+        return False
     numbers = [word.lstrip("-").replace(".", "").isdigit() for word in words]
-    return len(words) > 1 and (numbers[0] or sum(numbers) > 3)
+    return numbers[0] or sum(numbers) > 3
