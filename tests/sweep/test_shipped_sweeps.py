@@ -64,7 +64,9 @@ def test_every_rows_network_traces_and_the_sweep_is_in_the_docs(name, traced):
         shapes = levels(model.backbone, model.pyramid)
         # Of a gate's radius, only whether it is given and whether it is 0 changes the program.
         config.loss.gates.update({key: config.loss.gates[key] and 1.0 for key in ("alpha", "beta")})
-        head = str([shapes, *(config.model[part].to_dict() for part in ("rpn", "roi", "retinanet", "exact")), config.loss])
+        head = str(
+            [shapes, *(config.model[part].to_dict() for part in ("rpn", "roi", "retinanet", "exact")), config.loss]
+        )
         if head not in traced:
             traced.add(head)
             terms, _ = trace_losses(model)
