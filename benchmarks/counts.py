@@ -67,7 +67,7 @@ def read_split(workdir: Workdir, data: Path, name: str | None) -> tuple[Split, l
     dataset = open_dataset(data, [name], classes, label_options(config), workdir.trained_on())
     scenes = dataset.splits[name]
     task, files = find_result_files(workdir.path / f"detections-{name}", classes)
-    found = read_results({classes.index(each): path for each, path in files.items()}, task, [s.name for s in scenes])
+    found, _ = read_results({classes.index(each): path for each, path in files.items()}, task, scenes)
     protocol = find_protocol(config.data.protocol or dataset.protocol)
     matches = match([scene.objects or NO_OBJECTS for scene in scenes], found, classes, protocol, task == 2)
     return Split(matches, len(scenes), len(classes)), classes

@@ -160,7 +160,8 @@ class Detector:
         views = []
         for parts in job.found.values():
             windows = np.reshape([window.bounds for window, _ in parts], (-1, 4)).clip(0.0, job.size * 2)
-            scales = np.array([window.scale for window, _ in parts]) if self.config.predict.window else None
+            by_scale = self.config.predict.window or self.config.data.long_scales  # Their sizes may then be equal.
+            scales = np.array([window.scale for window, _ in parts]) if by_scale else None
             views.append(self._merge([found for _, found in parts], windows, scales))
         found = average_views(views)
         found = replace(found[found.scores > self.config.predict.score_threshold], directed=self.config.data.heading)

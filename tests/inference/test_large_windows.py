@@ -70,9 +70,11 @@ def test_objects_are_found_once_and_come_back_after_a_quarter_turn(size, keys):
     np.testing.assert_allclose(turned.scores[distances.argmin(1)], found.scores)
 
 
-def test_a_coarse_window_over_the_same_ground_does_not_lower_a_small_objects_score():
+@pytest.mark.parametrize("window", [{}, {"predict__window": 0, "data__tile": (192, 192)}], ids=["large", "tiles"])
+def test_a_coarse_window_over_the_same_ground_does_not_lower_a_small_objects_score(window):
     scene, keys = plant(150, 100, BOXES[:1]), {"data__scales": (1.0, 0.25), "data__long_scales": (0.25,)}
-    assert make_detector(**keys).predict(scene).scores == pytest.approx(make_detector().predict(scene).scores)
+    alone = make_detector(**window).predict(scene)
+    assert make_detector(**keys, **window).predict(scene).scores == pytest.approx(alone.scores)
 
 
 def test_what_is_found_in_the_padding_is_dropped():
