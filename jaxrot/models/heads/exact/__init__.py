@@ -41,7 +41,7 @@ class ExactConfig(HeadConfig):
     nms: float = setting(0.7, SHARE, adjustable=True)  # between those, before the RoI stages
     proposals: int = setting(2000, POSITIVE, adjustable=True)  # after it
     train_proposals: int = setting(2000, POSITIVE)
-    stages: int = setting(2, one_of(0, 1, 2), inherited=True)  # SA³'s rotated stages; 0: a one-stage detector
+    stages: int = setting(2, one_of(0, 1, 2))  # SA³'s rotated stages; 0: a one-stage detector
     hidden: int = setting(1024, POSITIVE, inherited=True)
     pool: int = setting(7, POSITIVE, inherited=True)  # bins a side
     grid: int = setting(2, POSITIVE, inherited=True)  # samples a side in each bin
