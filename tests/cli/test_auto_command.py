@@ -38,6 +38,9 @@ def test_its_detections_turn_with_images_of_any_size(folder):
         found, turned = (detector.predict(image) for image in (mosaic[:side, :side], np.rot90(mosaic[:side, :side])))
         found = found[found.scores > 0.3]
         wanted = np.stack([found.quads[..., 1], side - found.quads[..., 0]], -1)
-        errors = np.abs(wanted[:, None] - turned.quads).max((2, 3))  # corner by corner, so the front too
-        assert len(found) and errors.min(1).max() < 0.01
+        apart = np.abs(wanted[:, None, :, None] - turned.quads[:, None]).max(-1)  # [found, turned, corner, corner]
+        errors = apart.min(-1).max(-1)
+        assert errors.min(1).max() < 0.01
+        has_front = np.isin(np.take(detector.classes, found.labels), detector.config.data.heading_classes)
+        assert has_front.any() and apart[has_front, errors.argmin(1)[has_front], 0, 0].max() < 0.01
         np.testing.assert_allclose(turned.scores[errors.argmin(1)], found.scores, atol=1e-4)
