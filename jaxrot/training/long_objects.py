@@ -11,6 +11,7 @@ from data_pipeline.scene import Scene
 from data_pipeline.tiles import MIN_SHARE
 from data_pipeline.tiles.dropped_objects import find_dropped
 from data_pipeline.tiling import TileSpec, spans
+from jaxrot.training.sizes import two_digits
 
 _MOST_ADDED = 4
 _STEP = 0.7  # a further scale is at most this share of the last
@@ -48,4 +49,4 @@ def _next_scale(quads: np.ndarray, spec: TileSpec, min_side: float) -> float | N
     # kept thick, in the hope of that: if it is still cut, it gets the next scale.
     surely_held = spec.long_span / MIN_SHARE / _MARGIN / reach
     thick = np.clip(MIN_SHARE * largest, thinnest, 2 * thinnest)
-    return float(f"{max(np.minimum(surely_held, largest)[helped].min(), thick[helped].max()):.2g}")
+    return two_digits(max(np.minimum(surely_held, largest)[helped].min(), thick[helped].max()))

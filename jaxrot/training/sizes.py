@@ -11,15 +11,15 @@ from data_pipeline.tiling import TileSpec, plan_windows, spans
 LARGEST_TILE = 1024  # that is derived: the papers' own
 _SMALLEST_INPUT = 128  # four cells a side at the backbone's top
 _LARGEST_CROP = 256
-_LARGEST_SCALE = 4.0
+LARGEST_SCALE = 4.0
 _THIN_MARGIN = 1.5  # over the thinnest side trained on, for a class's thinner half and for zooming out
 _FILL = 0.8  # the share of a tile's side that nearly all objects stay within
 
 
 def scale_for(quads: np.ndarray, object_size: float, tile: int) -> float:
     """The scale at which the median of `quads` [N, 4, 2] has a √area of `object_size`, if 98% then fit in a tile."""
-    scale = min(object_size / _median_size(quads), _FILL * tile / _span(quads), _LARGEST_SCALE)
-    return float(f"{scale:.2g}")
+    scale = min(object_size / _median_size(quads), _FILL * tile / _span(quads), LARGEST_SCALE)
+    return two_digits(scale)
 
 
 def keep_thin_classes(scenes: Sequence[Scene], scale: float, min_side: float) -> float:
@@ -31,7 +31,7 @@ def keep_thin_classes(scenes: Sequence[Scene], scale: float, min_side: float) ->
     thinnest = min((float(np.median(widths[names == name])) for name in np.unique(names)), default=np.inf)
     if thinnest * scale >= min_side:
         return scale
-    return float(f"{min(_THIN_MARGIN * min_side / thinnest, _LARGEST_SCALE):.2g}")
+    return two_digits(min(_THIN_MARGIN * min_side / thinnest, LARGEST_SCALE))
 
 
 def cutting_tile(quads: np.ndarray, gap: int) -> tuple[int, int]:
@@ -69,6 +69,11 @@ def own_sides(quads: np.ndarray) -> np.ndarray:
     """`quads` [N, 4, 2] -> the mean length of each pair of opposite edges, [N, 2]."""
     edges = np.linalg.norm(quads - np.roll(quads, 1, axis=1), axis=-1)
     return (edges[:, :2] + edges[:, 2:]) / 2
+
+
+def two_digits(value: float) -> float:
+    """A derived setting, rounded so that it reads well in a config."""
+    return float(f"{value:.2g}")
 
 
 def _median_size(quads: np.ndarray) -> float:

@@ -19,12 +19,12 @@ from jaxrot.config.open_keys import open_keys
 from jaxrot.config.settings import flatten
 from jaxrot.target import current_target
 from jaxrot.training.auto.survey import Survey
+from jaxrot.training.sizes import LARGEST_SCALE, two_digits
 
 logger = logging.getLogger(__name__)
 
 _USUAL_MINUTES = 15.0  # on one core, which is an effort of 1
 _ACCELERATOR_SPEED = 100.0  # in cores
-_LARGEST_SCALE = 4.0
 _OBJECTS_PER_EFFORT = 25_000  # so many are seen too seldom to be learnt by heart
 _COARSER = 0.44  # each scale for long objects, over the one before
 _STEP_CELLS = {4: 8500, 8: 4600}  # of the finest level in one batch at an effort of 1, by its stride
@@ -97,8 +97,8 @@ def _choose_input(config: ConfigDict, survey: Survey, effort: float) -> None:
     cell = min(cell, max(cell / detail, 4))  # More time buys finer cells, but is not spent on enlarging the image.
     is_large = cell * max(data.scales) >= 8 if data.scales else cell >= 12
     stride = 2 ** _choose(config, "model.pyramid.first_level", 3 if is_large else 2)
-    scale = min(stride / cell * (1.25 if stride > 4 else 1), _LARGEST_SCALE)
-    scale = max(data.scales or [1.0 if 0.92 < scale < 1.1 else _two_digits(scale)])
+    scale = min(stride / cell * (1.25 if stride > 4 else 1), LARGEST_SCALE)
+    scale = max(data.scales or [1.0 if 0.92 < scale < 1.1 else two_digits(scale)])
 
     wanted = np.clip(survey.length(0.9) * scale, 24 * stride, 32 * stride * detail)
     wanted = min([32 * math.ceil(wanted / 32), *(data.tile or ())])
@@ -112,7 +112,7 @@ def _choose_input(config: ConfigDict, survey: Survey, effort: float) -> None:
 
     scales = [scale]
     while survey.length(0.97) * scales[-1] > 1.25 * crop and len(scales) < 3 and not data.fit:
-        scales.append(_two_digits(_COARSER * scales[-1]))
+        scales.append(two_digits(_COARSER * scales[-1]))
     if data.scales is None:
         data.scales, data.long_scales = tuple(scales), tuple(scales[1:])
 
@@ -146,7 +146,7 @@ def _choose_sampling(config: ConfigDict, survey: Survey, effort: float) -> None:
     _choose(config, "data.memory_gb", 12.0 if current_target().accelerator else 4.0)
 
     counts, empty = survey.crowds(max(side - data.gap, 32) / max(data.scales or [1]))
-    _choose(config, "data.empty_share", _two_digits(min(0.5 * len(counts) / max(empty, 1), 1)))
+    _choose(config, "data.empty_share", two_digits(min(0.5 * len(counts) / max(empty, 1), 1)))
     room = 64 * int(np.clip(np.ceil(np.quantile(counts, 0.98) * 10 / 64), 4, 32))
     for key in ("model.exact.candidates", "predict.candidates"):
         _choose(config, key, room)
@@ -157,9 +157,9 @@ def _choose_sampling(config: ConfigDict, survey: Survey, effort: float) -> None:
 def _choose_augmentation(config: ConfigDict, survey: Survey, effort: float) -> None:
     """The more often each object will be seen, the more it is varied. Boxes that follow the axes are seldom turned."""
     strength = float(np.clip(math.log10(effort * _OBJECTS_PER_EFFORT / len(survey)), 0, 1))
-    _choose(config, "augment.zoom", _two_digits(0.15 + 0.15 * strength))
-    _choose(config, "augment.colour", _two_digits(0.1 + 0.1 * strength))
-    _choose(config, "augment.rotate", _two_digits(0.4 * strength + (0.0 if survey.alignment() > 0.4 else 0.35)))
+    _choose(config, "augment.zoom", two_digits(0.15 + 0.15 * strength))
+    _choose(config, "augment.colour", two_digits(0.1 + 0.1 * strength))
+    _choose(config, "augment.rotate", two_digits(0.4 * strength + (0.0 if survey.alignment() > 0.4 else 0.35)))
     _choose(config, "augment.upright_classes", survey.upright_classes())
 
 
@@ -170,7 +170,3 @@ def _thriftiest_tile(images: np.ndarray, least: int, gap: int) -> int:
         return np.maximum(np.ceil((images - gap) / (side - gap)), 1).prod(1).sum() * side**2
 
     return min(range(least, least + 96, 32), key=pixels)
-
-
-def _two_digits(value: float) -> float:
-    return float(f"{value:.2g}")

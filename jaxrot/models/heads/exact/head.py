@@ -1,7 +1,6 @@
 """The exact head: dense oriented proposals, then none, one or two of SA³'s rotated stages."""
 
 import dataclasses
-import math
 
 import flax.linen as nn
 import jax
@@ -17,6 +16,7 @@ from jaxrot.models.heads.exact.dense import CellClassifier, Cells, DenseHead, ta
 from jaxrot.models.heads.exact.reader import front_loss, to_headings
 from jaxrot.models.heads.exact.roi_stage import ExactStage
 from jaxrot.models.heads.live_proposals import on_live_proposals
+from jaxrot.models.heads.two_stage.roi_stage import stage_coder
 from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.ops.roi_align import ORIENTATIONS, RoIAlign
 from jaxrot.ops.sampling import Sampler
@@ -120,7 +120,7 @@ def build_head(
             pooler=pooler,
             invariant=True,
             mmcv_blend=False,
-            coder=box_loss.coder(geometry.BoxCoder(stage.stds, stage.angle_unit * math.pi or 1.0)),
+            coder=stage_coder(stage, box_loss),
             sampler=Sampler(settings.samples, settings.positive_share, positive_iou=stage.iou),
             box_loss=box_loss,
             weight=stage.weight,

@@ -139,6 +139,10 @@ class RoIStage(nn.Module):
         return losses, {"positives": Mean(positives, len(logits)), **diagnostics}
 
 
+def stage_coder(stage: StageConfig, box_loss: BoxLoss) -> geometry.Coder:
+    return box_loss.coder(geometry.BoxCoder(stds=stage.stds, angle_divisor=stage.angle_unit * math.pi or 1.0))
+
+
 def build_stage(
     roi: RoIConfig, stage: StageConfig, spec: FeatureSpec, num_classes: int, box_loss: BoxLoss, horizontal: bool
 ) -> RoIStage:
@@ -157,7 +161,7 @@ def build_stage(
         pooler=pooler,
         invariant=invariant,
         mmcv_blend=roi.mmcv_blend,
-        coder=box_loss.coder(geometry.BoxCoder(stds=stage.stds, angle_divisor=stage.angle_unit * math.pi or 1.0)),
+        coder=stage_coder(stage, box_loss),
         sampler=Sampler(roi.samples, roi.positive_share, roi.sampler, stage.iou),
         box_loss=box_loss,
         weight=stage.weight,
