@@ -1,13 +1,14 @@
 """The variants that every config has: `:demo`, `:cpu` and `:submit`.
 
-This file sets what holds for any head. The files beside it shrink the shipped heads; the config of another head
-shrinks it after calling `apply_variant`.
+This folder sets what holds for any detector. A backbone and a head shrink themselves, in their settings' `shrink`,
+and a config can change what it likes after `apply_variant`.
 """
 
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.configs.variants import exact, retinanet, two_stage
+from jaxrot.config.parts import backbone_config, head_config
+from jaxrot.configs.variants import proposals
 
 
 def apply_variant(config: ConfigDict, variant: str) -> ConfigDict:
@@ -19,11 +20,9 @@ def apply_variant(config: ConfigDict, variant: str) -> ConfigDict:
         )
     variants[variant](config)
     if variant in ("demo", "cpu"):
-        two_stage.shrink(config, variant)
-        if config.model.kind == "retinanet":
-            retinanet.shrink(config, variant)
-        if config.model.kind == "exact":
-            exact.shrink(config, variant)
+        proposals.shrink(config, variant)
+        backbone_config(config).shrink(config, variant)
+        head_config(config).shrink(config, variant)
     return config
 
 
@@ -35,7 +34,6 @@ def _submit(config: ConfigDict) -> None:
 def _cpu(config: ConfigDict) -> None:
     """The same architecture, narrow and from scratch, with the input's scale taken from the data."""
     _from_scratch(config)
-    _small_resnet(config, width=32, follow_weights=True)
     config.model.pyramid.channels = 64
     config.data.update(gap=96, oversample=0.2)
     config.augment.update(rotate=0.5, zoom=0.3, shift=0.1, colour=0.2)
@@ -63,19 +61,12 @@ def _few_large_objects(config: ConfigDict) -> None:
 def _demo(config: ConfigDict) -> None:
     """The same architecture, narrower still, on generated scenes."""
     _from_scratch(config)
-    _small_resnet(config, width=16)
     config.model.pyramid.channels = 32
     config.data.update(name="demo", generated_scenes=150, protocol="", oversample=0.0)
     config.data.update(fit=False, tile=(128, 128), gap=48, scales=(1.0,))
     config.augment.update(rotate=0.0, grey=0.0, swap_channels=0.0)
     config.predict.update(candidates=2000, max_detections=200)
     config.train.steps = 1000
-
-
-def _small_resnet(config: ConfigDict, **settings: int) -> None:
-    """A ResNet-18 from scratch. Any other backbone is left to its own config."""
-    if config.model.backbone.kind == "resnet":
-        config.model.backbone.update(depth=18, weights="none", **settings)
 
 
 def _from_scratch(config: ConfigDict) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.config.settings import walk
@@ -41,6 +42,9 @@ class PartConfig:
     def conflicts(self) -> Iterator[tuple[str, str]]:
         """Each field that does not go with the others, and what it must be."""
         yield from ()
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        """Sets what this head or backbone needs for the variant "demo" or "cpu": its own keys, and any others."""
 
     def inherited(self, source: Mapping[str, Any]) -> list[str]:
         """The fields that fine-tuning takes from a `source` with this part, whose values are given by dotted name.

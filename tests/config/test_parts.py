@@ -121,7 +121,7 @@ def test_a_sweeps_row_finds_its_part_beside_the_sweep(capsys):
         ("model.head.width=0", "model.head.width is 0, but must be above 0"),
         ("model.head.widht=3", "Did you mean model.head.width"),
         ("model.head.width=None", "must be set"),
-        ("model.kind=retina", "retinanet, two_stage, FILE.py:NAME"),
+        ("model.kind=retina", "retinanet, .*two_stage, .*FILE.py:NAME"),
         ("model.kind=absent.py:Mine", "no such file in .*project"),
         ("model.kind=head.py:Other", "has no function or class 'Other'"),
         ("model.kind=head.py:Path", r"@dataclass\(frozen=True\)"),

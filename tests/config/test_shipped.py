@@ -11,12 +11,14 @@ import pytest
 
 from data_pipeline.batch import Batch
 from jaxrot.config.loading import load_config
+from jaxrot.config.parts import BACKBONE
 from jaxrot.config.schema import default_config
 from jaxrot.config.settings import flatten
 from jaxrot.config.stored import config_from_dict
 from jaxrot.models.build import variable_shapes
 from jaxrot.training.experiment import build_train_step
 from jaxrot.training.step import Clock
+from tests.config.stages import roi_stages
 
 ROOT = Path(__file__).parents[2]
 NAMES = sorted(path.stem for path in (ROOT / "configs").glob("[!_]*.py") if path.stem != "auto")  # It needs data.
@@ -44,18 +46,20 @@ def test_the_training_step_traces(name, variant):
     config.augment.crop = 128 if config.augment.crop else 0
     pretrained = config.model.backbone.weights != "none"
     assert pretrained == (variant in ("", ":submit"))
-    config.model.backbone.update(frozen_stages=1 if pretrained else -1, frozen_statistics=False)
+    BACKBONE.write(config, BACKBONE.read(config).resolve())
     settings = config.to_dict()
     settings["data"] = {**default_config().data, "classes": ["ship", "storage-tank"], "tile": config.data.tile}
 
     before, after, outcome = trace(json.dumps(settings))
     assert after == before
-    stages = [name for name in outcome.metrics if re.fullmatch(r"stage\d_box", name)]
-    assert len(stages) == {"two_stage": config.model.roi.stages, "exact": 2, "retinanet": 0}[config.model.kind]
+    assert any(name.endswith("box") for name in outcome.metrics)
+    if (stages := roi_stages(config)) is not None:
+        assert sum(bool(re.fullmatch(r"stage\d_box", name)) for name in outcome.metrics) == stages
     assert (outcome.metrics["loss"].shape, outcome.metrics["loss"].dtype) == ((), np.float32)
 
 
 def test_every_config_key_is_in_the_docs():
     text = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    keys = {re.sub(r"stage\d", "stageN", key) for key in flatten(default_config())}
+    configs = [load_config("redet", [f"{BACKBONE.key}={name}"])[0] for name in BACKBONE.shipped()]
+    keys = {re.sub(r"stage\d", "stageN", key) for config in configs for key in flatten(config)}
     assert sorted(key for key in keys if f"`{key}`" not in text) == []

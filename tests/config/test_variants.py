@@ -17,6 +17,7 @@ def get_config(variant=""):
 """
 PARTS = """
 from dataclasses import dataclass
+from jaxrot.models.heads.retinanet import RetinaNetConfig
 from jaxrot.parts import BackboneConfig, HeadConfig
 
 @dataclass(frozen=True)
@@ -28,13 +29,38 @@ class Head(HeadConfig):
 class Backbone(BackboneConfig):
     depth: int = 7
     def build(self, *_): ...
+
+@dataclass(frozen=True)
+class Shrinking(Head):
+    def shrink(self, config, variant):
+        config.model.head.width = config.model.pyramid.channels
+        config.train.steps = len(variant)
+
+@dataclass(frozen=True)
+class Retina(RetinaNetConfig):
+    more: int = 1
 """
+
+
+def with_parts(folder, head, variant):
+    (folder / "mine.py").write_text(PARTS)
+    (folder / "config.py").write_text(CONFIG.format(head=head, backbone="mine.py:Backbone"))
+    return load_config(f"{folder}/config.py:{variant}")[0]
 
 
 @pytest.mark.parametrize(("variant", "channels"), [("demo", 32), ("cpu", 64)])
 def test_a_users_parts_get_the_small_recipe_and_keep_their_own_keys(tmp_path, variant, channels):
-    (tmp_path / "mine.py").write_text(PARTS)
-    (tmp_path / "config.py").write_text(CONFIG.format(head="mine.py:Head", backbone="mine.py:Backbone"))
-    config, _ = load_config(f"{tmp_path}/config.py:{variant}")
+    config = with_parts(tmp_path, "mine.py:Head", variant)
     assert (config.train.optimizer, config.model.pyramid.channels) == ("adamw", channels)
     assert (config.model.head.width, config.model.backbone.depth, config.loss.weight) == (99, 7, 1)
+
+
+@pytest.mark.parametrize(("variant", "width", "steps"), [("demo", 32, 4), ("cpu", 64, 3), ("submit", 99, None)])
+def test_a_users_head_shrinks_itself_after_the_shared_settings(tmp_path, variant, width, steps):
+    config = with_parts(tmp_path, "mine.py:Shrinking", variant)
+    assert (config.model.head.width, config.train.steps) == (width, steps)
+
+
+def test_a_subclass_shrinks_as_its_head_does_on_a_backbone_that_cannot_be_steerable(tmp_path):
+    head = with_parts(tmp_path, "mine.py:Retina", "cpu").model.retinanet
+    assert (head.width, head.depth, head.steerable) == (64, 2, False)

@@ -9,10 +9,12 @@ import pytest
 
 from benchmarks.speed.networks import resolved_without_data
 from jaxrot.config.loading import load_config
+from jaxrot.config.parts import head_config
 from jaxrot.config.stored import differences
 from jaxrot.models.build import build_model
 from jaxrot.ops.structures import KEYS_PER_IMAGE, Targets
 from jaxrot.sweep.plan import load_sweep, plan_runs
+from tests.config.stages import roi_stages
 
 ROOT = Path(__file__).parents[2]
 NAMES = sorted(path.stem for path in (ROOT / "configs/ablations").glob("[!_]*.py"))
@@ -25,7 +27,8 @@ def rows(spec, base=None):
 def build(config):
     config.data.classes = ("ship", "plane")
     config.model.rpn.ratios = config.model.rpn.ratios or (0.5, 1.0, 2.0)
-    config.model.backbone.follow_weights = False
+    if "follow_weights" in config.model.backbone:
+        config.model.backbone.follow_weights = False
     return build_model(resolved_without_data(config))
 
 
@@ -64,14 +67,12 @@ def test_every_rows_network_traces_and_the_sweep_is_in_the_docs(name, traced):
         shapes = levels(model.backbone, model.pyramid)
         # Of a gate's radius, only whether it is given and whether it is 0 changes the program.
         config.loss.gates.update({key: config.loss.gates[key] and 1.0 for key in ("alpha", "beta")})
-        head = str(
-            [shapes, *(config.model[part].to_dict() for part in ("rpn", "roi", "retinanet", "exact")), config.loss]
-        )
+        head = str([shapes, head_config(config), config.loss])
         if head not in traced:
             traced.add(head)
             terms, _ = trace_losses(model)
-            stages = {"two_stage": config.model.roi.stages, "exact": config.model.exact.stages, "retinanet": 0}
-            assert sum(term.endswith("box") for term in terms) == stages[config.model.kind] + 1
+            boxes, stages = sum(term.endswith("box") for term in terms), roi_stages(config)
+            assert boxes > 0 if stages is None else boxes == stages + 1
     assert f"`{name}`" in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from ml_collections import ConfigDict
+
 from jaxrot.config.part_types import BackboneConfig
 from jaxrot.config.settings import POSITIVE, one_of, setting
 
@@ -39,6 +41,12 @@ class ResNetConfig(BackboneConfig):
             yield "exact", "False in a network that is not steerable"
         if self.steerable and self.width % 8:
             yield "width", "a multiple of 8 in a steerable network"
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        """A narrow ResNet-18 from scratch."""
+        config.model.backbone.update(depth=18, width=16, weights="none")
+        if variant == "cpu":
+            config.model.backbone.update(width=32, follow_weights=True)
 
     def match_weights(self, file: Any) -> Self:
         from jaxrot.models.backbones.resnet.weights import architecture

@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
+from ml_collections import ConfigDict
+
 from jaxrot.config.part_types import ClassLayout, HeadConfig
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, SHARE, THRESHOLD, Rule, one_of, setting
+from jaxrot.models.heads.exact import variants
 from jaxrot.models.heads.two_stage import RoIConfig, StageConfig
 
 if TYPE_CHECKING:
@@ -64,6 +67,9 @@ class ExactConfig(HeadConfig):
 
     def with_headings(self) -> Self:
         return _WithHeadings(**vars(self))  # type: ignore[return-value]
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        variants.shrink(config, variant)
 
     def build(self, spec: "FeatureSpec", num_classes: int, box_loss: "BoxLoss") -> "ExactHead":
         from jaxrot.models.heads.exact.head import build_head

@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from ml_collections import ConfigDict
+
 from jaxrot.config.part_types import ClassLayout, DataStats, HeadConfig
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, THRESHOLD, one_of, setting
+from jaxrot.models.heads.retinanet import variants
 
 if TYPE_CHECKING:
     from jaxrot.losses import BoxLoss
@@ -84,6 +87,10 @@ class RetinaNetConfig(HeadConfig):
     def resume(self, saved: Mapping[str, Any]) -> Self:
         """Weights with a scale for each channel go on so."""
         return dataclasses.replace(self, field_norm=self.field_norm and saved["field_norm"])
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        variants.shrink_run(config, variant)
+        variants.shrink_head(config.model[self.section], config, variant)
 
     def build(self, spec: "FeatureSpec", num_classes: int, box_loss: "BoxLoss") -> "RetinaNetHead":
         from jaxrot.models.heads.retinanet.head import RetinaNetHead

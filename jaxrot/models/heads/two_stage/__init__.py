@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from ml_collections import ConfigDict
+
 from jaxrot.config.part_types import ClassLayout, DataStats, HeadConfig
 from jaxrot.config.settings import POSITIVE, SHARE, THRESHOLD, one_of, setting
 
@@ -92,6 +94,10 @@ class TwoStageConfig(HeadConfig):
 
         ratios = self.rpn.ratios or cluster_ratios(stats.upright_sides, self.rpn.clusters)
         return dataclasses.replace(self, rpn=dataclasses.replace(self.rpn, ratios=ratios))
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        if variant == "cpu" and config.data.fit:
+            config.loss.update(weight=0.35, beta=0.3)  # in the units of its deltas
 
     def build(self, spec: "FeatureSpec", num_classes: int, box_loss: "BoxLoss") -> "Cascade":
         from jaxrot.models.heads.two_stage.head import Cascade

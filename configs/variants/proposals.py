@@ -1,4 +1,4 @@
-"""The two-stage head's part of `:demo` and `:cpu`."""
+"""`:demo` and `:cpu` for `model.rpn` and `model.roi`, which every config has, for any head that makes proposals."""
 
 from ml_collections import ConfigDict
 
@@ -18,8 +18,6 @@ def shrink(config: ConfigDict, variant: str) -> None:
         rpn.update(scales=(2.5,), samples=64, train_candidates=100, train_proposals=100, candidates=400, proposals=200)
         roi.update(hidden=256, samples=48, pool=5, finest_size=32.0)
         roi.stage1.stds = (*roi.stage1.stds[:4], 0.025)  # about 9°, in its unit of 2π
-        if config.model.kind == "two_stage":  # in the units of its deltas
-            config.loss.update(weight=0.35, beta=0.3)
     else:
         rpn.update(train_candidates=300, train_proposals=300, candidates=3000, proposals=800)
         roi.update(hidden=256, samples=64)
