@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -63,10 +64,14 @@ class RoIStage(nn.Module):
             x = nn.relu(
                 nn.Dense(self.hidden, dtype=self.dtype, kernel_init=nn.initializers.xavier_uniform(), name=name)(x)
             )
-        boxes = self.num_classes if self.class_aware else 1
         logits = nn.Dense(self.num_classes + 1, kernel_init=nn.initializers.normal(0.01), name="classes")(x)
-        deltas = nn.Dense(5 * boxes, kernel_init=nn.initializers.normal(0.001), name="boxes")(x)
-        return logits, deltas.reshape(*rois.shape[:2], boxes, 5)
+        return logits, self.regress(x)
+
+    @nn.nowrap
+    def regress(self, hidden: jax.Array) -> jax.Array:
+        """The last hidden layer [B, R, hidden] -> deltas. `decode` and `box_terms` say what they mean."""
+        boxes = self.num_classes if self.class_aware else 1
+        return regression_layer(5 * boxes, "boxes")(hidden).reshape(*hidden.shape[:2], boxes, 5)
 
     def pool(self, cells: jax.Array, levels: Levels, rois: jax.Array) -> jax.Array:
         """The features [B, R, rows, columns, C] in the frames of `rois` [B, R, 5], as the coder names their sides."""
@@ -126,17 +131,26 @@ class RoIStage(nn.Module):
     def losses(
         self, examples: Examples, logits: jax.Array, deltas: jax.Array, progress: jax.Array
     ) -> tuple[Means, Means]:
-        """The stage's two losses, each a mean over the batch's examples, and its diagnostics."""
+        """The stage's losses, each a mean over the batch's examples, and its diagnostics."""
         entropy = optax.softmax_cross_entropy_with_integer_labels(logits, examples.labels)
         front, deltas = jax.tree.map(lambda x: x[:, : self.sampler.quota], (examples, deltas))
-        box, measures = self.box_loss(
-            self.coder, front.rois, _of_class(deltas, front.labels), front.boxes, front.positive, progress
-        )
-        totals = {"class": jnp.sum(entropy, where=examples.valid), "box": box.sum()}
+        terms, measures = self.box_terms(front, _of_class(deltas, front.labels), progress)
+        totals = {"class": jnp.sum(entropy, where=examples.valid), **jax.tree.map(jnp.sum, terms)}
         losses = {name: Mean(self.weight * total, examples.valid.sum()) for name, total in totals.items()}
         positives = front.positive.sum()
         diagnostics = {name: Mean(jnp.sum(x, where=front.positive), positives) for name, x in measures.items()}
         return losses, {"positives": Mean(positives, len(logits)), **diagnostics}
+
+    def box_terms(
+        self, examples: Examples, deltas: jax.Array, progress: jax.Array
+    ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        """The named losses [B, S] of each example's own `deltas` [B, S, 5], 0 but for positives, and diagnostics."""
+        box, measures = self.box_loss(self.coder, examples.rois, deltas, examples.boxes, examples.positive, progress)
+        return {"box": box}, measures
+
+
+def regression_layer(outputs: int, name: str) -> nn.Dense:
+    return nn.Dense(outputs, kernel_init=nn.initializers.normal(0.001), name=name)
 
 
 def stage_coder(stage: StageConfig, box_loss: BoxLoss) -> geometry.Coder:
@@ -144,7 +158,13 @@ def stage_coder(stage: StageConfig, box_loss: BoxLoss) -> geometry.Coder:
 
 
 def build_stage(
-    roi: RoIConfig, stage: StageConfig, spec: FeatureSpec, num_classes: int, box_loss: BoxLoss, horizontal: bool
+    roi: RoIConfig,
+    stage: StageConfig,
+    spec: FeatureSpec,
+    num_classes: int,
+    box_loss: BoxLoss,
+    horizontal: bool,
+    module: Callable[..., RoIStage] = RoIStage,
 ) -> RoIStage:
     invariant = spec.orientations == ORIENTATIONS and not horizontal
     pooler = RoIAlign(roi.pool, roi.grid, roi.finest_size)
@@ -152,7 +172,7 @@ def build_stage(
         pooler = dataclasses.replace(pooler, pixel_offset=0.0, min_side=1.0)
     elif roi.mmcv_offset or horizontal:
         pooler = dataclasses.replace(pooler, pixel_offset=0.0, cell_offset=0.5)
-    return RoIStage(
+    return module(
         num_classes=num_classes,
         hidden=roi.hidden,
         dtype=spec.dtype,

@@ -1,7 +1,7 @@
 """The region proposal network."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -34,7 +34,9 @@ class Proposals(NamedTuple):
 
 
 class RPN(nn.Module):
-    """Proposes upright boxes, with θ = 0."""
+    """Proposes upright boxes, with θ = 0. For other boxes, a subclass has its own `values`, `encode` and `decode`."""
+
+    values: ClassVar[int] = 4  # deltas for each anchor
 
     settings: RPNConfig
     spec: FeatureSpec
@@ -48,12 +50,23 @@ class RPN(nn.Module):
         self.per_cell = len(self.settings.scales) * len(self.settings.ratios)
         self.conv = Conv(self.spec.channels[0], 3, dtype=self.spec.dtype, kernel_init=small)
         self.objectness = nn.Dense(self.per_cell, kernel_init=small)
-        self.deltas = nn.Dense(4 * self.per_cell, kernel_init=small)
+        self.deltas = nn.Dense(self.values * self.per_cell, kernel_init=small)
 
     def __call__(self, level: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """One level [B, h, w, C] -> its anchors' logits [B, h · w · A] and deltas [B, h · w · A, 4], in float32."""
+        """One level [B, h, w, C] -> float32 logits [B, h · w · A] and deltas [B, h · w · A, values]."""
         hidden = nn.relu(self.conv(level))
-        return self.objectness(hidden).reshape(len(level), -1), self.deltas(hidden).reshape(len(level), -1, 4)
+        return self.objectness(hidden).reshape(len(level), -1), self.deltas(hidden).reshape(len(level), -1, self.values)
+
+    @nn.nowrap
+    def encode(self, anchors: jax.Array, boxes: jax.Array) -> jax.Array:
+        """The deltas [..., values] to learn for `anchors` [..., 4] whose objects are `boxes` [..., 5]."""
+        return _CODER.encode(anchors, geometry.enclosing_rect(boxes))
+
+    @nn.nowrap
+    def decode(self, anchors: jax.Array, deltas: jax.Array, extent: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The boxes [K, 5] that `deltas` make of `anchors` [K, 4] in one image, and the rects [K, 4] for their NMS."""
+        rects = jnp.clip(_CODER.decode(anchors, deltas), 0, jnp.tile(extent[::-1], 2))
+        return geometry.rect_to_box(rects), rects
 
     @nn.nowrap
     def with_room(self, factor: int) -> "RPN":
@@ -75,8 +88,8 @@ class RPN(nn.Module):
             logits, deltas = lax.stop_gradient(self(level))
             if self.settings.min_score and not train:
                 logits = jnp.where(nn.sigmoid(logits) >= self.settings.min_score, logits, -jnp.inf)
-            found.append(jax.vmap(_best_of_level, (0, 0, 0, None, None))(logits, deltas, extents, anchors, candidates))
-        logits, rects, cut = (jnp.stack(part, axis=1) for part in zip(*found, strict=True))  # [B, L, K, ...]
+            found.append(jax.vmap(self._best, (0, 0, 0, None, None))(logits, deltas, extents, anchors, candidates))
+        logits, boxes, rects, cut = (jnp.stack(part, axis=1) for part in zip(*found, strict=True))  # [B, L, K, ...]
 
         def suppress(logits: jax.Array, rects: jax.Array) -> jax.Array:
             valid = jnp.isfinite(logits) & jnp.all(rects[:, 2:] > rects[:, :2], axis=-1)
@@ -89,10 +102,20 @@ class RPN(nn.Module):
             logits, self.settings.train_proposals if train else self.settings.proposals
         )
         valid = jnp.isfinite(best)
-        rects = jnp.take_along_axis(rects.reshape(len(extents), -1, 4), order[..., None], axis=1)
+        boxes = jnp.take_along_axis(boxes.reshape(len(extents), -1, 5), order[..., None], axis=1)
         best_cut = jnp.maximum(cut.max(axis=1), jax.vmap(_best_cut)(logits, best))
-        rects = jnp.where(valid[..., None], rects, jnp.array([0.0, 0.0, 1.0, 1.0]))
-        return Proposals(geometry.rect_to_box(rects), valid, best_cut)
+        return Proposals(jnp.where(valid[..., None], boxes, jnp.array([0.5, 0.5, 1.0, 1.0, 0.0])), valid, best_cut)
+
+    @nn.nowrap
+    def _best(
+        self, logits: jax.Array, deltas: jax.Array, extent: jax.Array, anchors: jax.Array, count: int
+    ) -> tuple[jax.Array, ...]:
+        """The `count` best logits of one image on one level, their boxes and rects, and a bound on those left out."""
+        logits = jnp.where(_over_image(anchors, extent), logits, -jnp.inf)
+        best, index = top_k(logits, count)
+        missing = 0, count - len(best)
+        boxes, rects = (jnp.pad(x, (missing, (0, 0))) for x in self.decode(anchors[index], deltas[index], extent))
+        return jnp.pad(best, missing, constant_values=-jnp.inf), boxes, rects, _best_cut(logits, best)
 
     def match(self, anchors: jax.Array, extent: jax.Array, targets: Targets) -> Assignment:
         """Assigns one image's `anchors` [M, 4] to the boxes that enclose its objects."""
@@ -124,16 +147,15 @@ class RPN(nn.Module):
         def sample_image(key: jax.Array, extent: jax.Array, targets: Targets) -> tuple[Sample, jax.Array]:
             assignment = self.match(anchors, extent, targets)
             sample = Sampler(self.settings.samples, self.settings.positive_share)(key, assignment)
-            priors = anchors[sample.candidate]
-            objects = geometry.enclosing_rect(targets.boxes[assignment.index[sample.candidate]])
-            return sample, _CODER.encode(priors, jnp.where(sample.positive[:, None], objects, priors))
+            wanted = self.encode(anchors[sample.candidate], targets.boxes[assignment.index[sample.candidate]])
+            return sample, jnp.where(sample.positive[:, None], wanted, 0.0)
 
         sample, wanted = jax.vmap(sample_image)(keys, extents, targets)
         cell, anchor = jnp.divmod(sample.candidate, self.per_cell)
         hidden = nn.relu(self.conv.at_centres(jax.vmap(read_neighbourhoods, (0, None, 0))(cells, levels, cell)))
         own = jax.nn.one_hot(anchor, self.per_cell)  # [B, S, A]
         logits = jnp.sum(self.objectness(hidden) * own, axis=-1)
-        deltas = jnp.sum(self.deltas(hidden).reshape(*own.shape, 4) * own[..., None], axis=-2)
+        deltas = jnp.sum(self.deltas(hidden).reshape(*own.shape, self.values) * own[..., None], axis=-2)
 
         count = sample.valid.sum()
         objectness = optax.sigmoid_binary_cross_entropy(logits, sample.positive.astype(logits.dtype))
@@ -154,15 +176,3 @@ def _over_image(anchors: jax.Array, extent: jax.Array) -> jax.Array:
 def _best_cut(logits: jax.Array, best: jax.Array) -> jax.Array:
     """A bound on the `logits` [M] that are not among their `best` [K]."""
     return jnp.where(jnp.isfinite(logits).sum() > len(best), best[-1], -jnp.inf)
-
-
-def _best_of_level(
-    logits: jax.Array, deltas: jax.Array, extent: jax.Array, anchors: jax.Array, count: int
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """One image's best logits [count] and rects [count, 4] on one level, and a bound on the logits left out."""
-    logits = jnp.where(_over_image(anchors, extent), logits, -jnp.inf)
-    best, index = top_k(logits, count)
-    rects = jnp.clip(_CODER.decode(anchors[index], deltas[index]), 0, jnp.tile(extent[::-1], 2))
-    missing = count - len(best)
-    padded = jnp.pad(best, (0, missing), constant_values=-jnp.inf), jnp.pad(rects, ((0, missing), (0, 0)))
-    return *padded, _best_cut(logits, best)
