@@ -1,6 +1,7 @@
 """What a head, a backbone or a loss of your own is written with. docs/extending.md describes it."""
 
 from jaxrot.checkpoints.weights.files import WeightsFile
+from jaxrot.checkpoints.weights.mmrotate.counterpart import Counterpart, DetectorCounterpart
 from jaxrot.config.part_types import BackboneConfig, ClassLayout, DataStats, HeadConfig, LossConfig
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, SHARE, THRESHOLD, Rule, one_of, setting
 from jaxrot.models.interfaces import Backbone, FeatureSpec, Head
@@ -15,7 +16,9 @@ __all__ = [
     "BackboneConfig",
     "Candidates",
     "ClassLayout",
+    "Counterpart",
     "DataStats",
+    "DetectorCounterpart",
     "FeatureSpec",
     "Head",
     "HeadConfig",

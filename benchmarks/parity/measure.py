@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 from benchmarks.parity.cases import STEPS, Arrays, Case, Tiles, priorities, seeded_tensors, thin
 from jaxrot import geometry
 from jaxrot.checkpoints.weights.files import WeightsFile
-from jaxrot.checkpoints.weights.names import TorchLayout
+from jaxrot.checkpoints.weights.mmrotate.importer import find_counterparts
 from jaxrot.models.build import Variables, build_model, trainable_mask
 from jaxrot.models.detection_model import DetectionModel
 from jaxrot.models.heads.retinanet.head import RetinaNetHead
@@ -191,11 +191,11 @@ def projected_update_errors(
     shapes = json.loads(recorded["recipe"].item())["shapes"]
     probes = seeded_tensors({name: [np.prod(shape), 1] for name, shape in shapes.items()}, {}, 1)
     theirs = dict(zip(shapes, recorded["updates"], strict=True))
-    layout = TorchLayout(config.model.backbone.steerable, config.model.pyramid.first_level)
+    _, parts = find_counterparts(config, seeded_file(recorded), {})
     pairs, after = {kind: [] for kind in before}, flatten_dict(ours)
     for path, value in flatten_dict(before).items():
-        name = layout.name(path)
-        probe = layout.to_ours(path, probes[name].reshape(shapes[name]), value.shape)
+        name = parts[path[1]].name(path[2:])
+        probe = parts[path[1]].to_ours(path[2:], probes[name].reshape(shapes[name]), value.shape)
         pairs[path[0]].append((np.sum((after[path] - value) * probe) - theirs[name], theirs[name]))
     return {kind: _ratio(*np.linalg.norm(pairs[kind], axis=0)) for kind in pairs}
 

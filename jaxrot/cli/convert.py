@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="FILE.pth",
-        help="a checkpoint of ReDet (--config=redet), RoI Transformer (roi_transformer) or RetinaNet (retinanet)",
+        help="an MMRotate checkpoint of the detector that --config names; docs/mmrotate.md lists them",
     )
     parser.add_argument("--workdir", type=Path, required=True, metavar="DIR", help="the folder to write")
 
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     file = read_weights(args.source.expanduser())
 
     from jaxrot.checkpoints.saved_steps import save_variables
-    from jaxrot.checkpoints.weights.mmrotate import import_detector
+    from jaxrot.checkpoints.weights.mmrotate.importer import import_detector
 
     config, variables = import_detector(config, file, [override.partition("=")[0] for override in args.overrides])
     with workdir.lock():

@@ -53,6 +53,10 @@ class PartConfig:
         """
         return [name for name, value, uses in walk(self) if uses.get("inherited") or value is None]
 
+    def mmrotate(self) -> tuple[type, ...]:
+        """Its `Counterpart` in MMRotate, by which `convert` reads checkpoints. A head has one for each detector."""
+        return ()
+
 
 @dataclasses.dataclass(frozen=True)
 class HeadConfig(PartConfig):

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.parity.cases import NARROW
 from benchmarks.parity.measure import seeded_file
-from jaxrot.checkpoints.weights.mmrotate import import_detector
+from jaxrot.checkpoints.weights.mmrotate.importer import import_detector
 from jaxrot.config.loading import load_config
 
 

@@ -7,8 +7,8 @@ import safetensors.numpy
 
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import restore_variables
-from jaxrot.checkpoints.weights.mmrotate import import_detector
-from jaxrot.checkpoints.weights.stored_config import parse_stored_config
+from jaxrot.checkpoints.weights.mmrotate.importer import import_detector
+from jaxrot.checkpoints.weights.mmrotate.stored_config import parse_stored_config
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
 from jaxrot.config.loading import load_config
@@ -80,7 +80,7 @@ def test_a_file_of_another_model_is_refused(tensor, message):
         ("angle_range='le90'", "angle_range='oc'", "bbox_coder.angle_range='oc'"),
         ("style='pytorch'", "style='caffe'", "model.backbone.style='caffe'"),
         ("clockwise=True", "", "clockwise=False"),
-        ("to_rgb=True", "to_rgb=False", "to_rgb=False"),
+        ("to_rgb=True", "to_rgb=False", r"mean=\(123.675"),
         ("depth=18", "depth=19", "model.backbone.depth is 19"),
         ("depth=18", "depth='deep'", "stored config is not MMRotate's"),
     ],

@@ -1,7 +1,7 @@
 """Strict loading of a PyTorch state dict into Flax variables."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.weights.files import Tensors, WeightsFile
-from jaxrot.checkpoints.weights.names import TorchLayout
+from jaxrot.checkpoints.weights.names import Shape, TorchLayout
 from jaxrot.models.layers.basis import steerable_basis
 
 # What a layer stores beside its weights: a step counter, and e2cnn's constants and caches.
@@ -22,17 +22,26 @@ _TOLERANCE = 1e-2  # of a buffer's largest value: it may have been computed or s
 _SHOWN = 4
 
 
-def load_state_dict(file: WeightsFile, template: dict[str, Any], layout: TorchLayout, remedy: str) -> dict[str, Any]:
+def load_state_dict(
+    file: WeightsFile, template: dict[str, Any], layouts: Mapping[str, TorchLayout], remedy: str
+) -> dict[str, Any]:
     """Float32 variables with the structure and shapes of `template`, all taken from `file`.
+
+    The template holds collections of parts, such as "params" and "backbone", and `layouts` has one for each part.
 
     Raises:
         InputError: it names the tensors that are missing, unused, misshapen or not finite, and ends with `remedy`.
     """
-    tensors = file.tensors
-    wanted = {layout.name(path): (path, tuple(leaf.shape)) for path, leaf in flatten_dict(template).items()}
+    spare = [pattern for layout in layouts.values() for pattern in layout.spare]
+    wanted = {layouts[p[1]].name(p[2:]): (p, tuple(leaf.shape)) for p, leaf in flatten_dict(template).items()}
+    tensors = {
+        name: value
+        for name, value in file.tensors.items()
+        if name in wanted or not any(re.fullmatch(pattern, name) for pattern in spare)
+    }
     layers = {name.rpartition(".")[0].removesuffix(".batch_norm_[8]") for name in wanted}
     buffers = {name: found for name in tensors if (found := _BUFFER.fullmatch(name)) and found["layer"] in layers}
-    shapes = {name: layout.shape(*variable) for name, variable in wanted.items() if name in tensors}
+    shapes = {name: layouts[p[1]].shape(p[2:], shape) for name, (p, shape) in wanted.items() if name in tensors}
     _refuse(
         f"{file.path} does not fit this model.",
         {
@@ -41,13 +50,13 @@ def load_state_dict(file: WeightsFile, template: dict[str, Any], layout: TorchLa
             "misshapen": [
                 f"{name} is {list(tensors[name].shape)} and not {list(shape)}"
                 for name, shape in shapes.items()
-                if tensors[name].shape != shape
+                if _trimmed(tensors[name].shape) != _trimmed(shape)
             ],
         },
         remedy,
     )
 
-    values = {name: layout.to_ours(p, tensors[name].astype(np.float32), shape) for name, (p, shape) in wanted.items()}
+    values = {name: layouts[p[1]].to_ours(p[2:], file.tensor(name), shape) for name, (p, shape) in wanted.items()}
     _refuse(
         f"{file.path} holds weights that cannot be used.",
         {
@@ -57,6 +66,10 @@ def load_state_dict(file: WeightsFile, template: dict[str, Any], layout: TorchLa
         "Get the file again, or take another checkpoint.",
     )
     return unflatten_dict({path: values[name] for name, (path, _) in wanted.items()})
+
+
+def _trimmed(shape: Shape) -> Shape:
+    return _trimmed(shape[:-1]) if shape[-1:] == (1,) else shape
 
 
 def _contradictions(tensors: Tensors, buffers: dict[str, re.Match[str]], values: Tensors) -> Iterator[str]:

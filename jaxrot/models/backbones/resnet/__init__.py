@@ -77,6 +77,11 @@ class ResNetConfig(BackboneConfig):
         factory = LayerFactory(self.steerable, dtype, self.exact)
         return ResNet(factory, self.depth, self.width, remat=self.remat, **frozen)
 
+    def mmrotate(self) -> tuple[type, ...]:
+        from jaxrot.models.backbones.resnet.mmrotate import MMRotateResNet
+
+        return (MMRotateResNet,)
+
     def load(self, file: Any, variables: dict[str, Any]) -> dict[str, Any]:
         from jaxrot.models.backbones.resnet.weights import load_resnet
 

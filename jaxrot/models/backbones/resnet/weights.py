@@ -17,6 +17,29 @@ _DETECTOR = ("neck.", "rpn_head.", "roi_head.", "bbox_head.", "rbbox_head.")
 _REMEDY = "Give the weights of a torchvision or timm ResNet-18, -34, -50, -101 or -152, or of ReDet's ReResNet."
 
 
+class ResNetLayout(TorchLayout):
+    """torchvision's names. In ReResNet, e2cnn wraps each norm."""
+
+    layers = {
+        "stem_conv": "conv1",
+        "stem_norm": "bn1",
+        r"(layer\d)_(\d+)/conv(\d)": r"\1.\2.conv\3",
+        r"(layer\d)_(\d+)/norm(\d)": r"\1.\2.bn\3",
+        r"(layer\d)_(\d+)/shortcut_conv": r"\1.\2.downsample.0",
+        r"(layer\d)_(\d+)/shortcut_norm": r"\1.\2.downsample.1",
+    }
+
+    def __init__(self, steerable: bool):
+        self.steerable = steerable
+
+    def layer(self, ours: str) -> str:
+        return super().layer(ours) + (".batch_norm_[8]" if self.steerable and "norm" in ours else "")
+
+
+def is_steerable(file: WeightsFile) -> bool:
+    return any(name.endswith(".weights") for name in file.tensors)
+
+
 def architecture(settings: ResNetConfig, file: WeightsFile) -> dict[str, Any]:
     """The file's `steerable`, `depth` and `width`. Settings that do not follow their weights must have them already."""
     found, asked = _architecture(_backbone(file)), vars(settings)
@@ -32,7 +55,7 @@ def architecture(settings: ResNetConfig, file: WeightsFile) -> dict[str, Any]:
 
 def load_resnet(settings: ResNetConfig, file: WeightsFile, variables: dict[str, Any]) -> dict[str, Any]:
     template = {kind: {"backbone": tree} for kind, tree in variables.items()}
-    loaded = load_state_dict(_backbone(file), template, TorchLayout(settings.steerable, backbone_prefix=""), _REMEDY)
+    loaded = load_state_dict(_backbone(file), template, {"backbone": ResNetLayout(settings.steerable)}, _REMEDY)
     return {kind: tree["backbone"] for kind, tree in loaded.items()}
 
 
@@ -45,8 +68,8 @@ def _backbone(file: WeightsFile) -> WeightsFile:
 def _architecture(file: WeightsFile) -> dict[str, Any]:
     """The config's `steerable`, `depth` and `width` for these tensors."""
     names = list(file.tensors)
-    steerable = any(name.endswith(".weights") for name in names)
-    stem = TorchLayout(steerable, backbone_prefix="").name(("params", "backbone", "stem_norm", "scale"))
+    steerable = is_steerable(file)
+    stem = ResNetLayout(steerable).name(("stem_norm", "scale"))
     blocks = {found.groups() for name in names if (found := re.match(r"layer(\d)\.(\d+)\.conv", name))}
     counts = tuple(sum(layer == str(stage) for layer, _ in blocks) for stage in range(1, 5))
     bottleneck = any(".conv3." in name for name in names)

@@ -84,6 +84,11 @@ class RetinaNetConfig(HeadConfig):
         sides = stats.upright_sides if self.anchors == "H" else stats.sides
         return dataclasses.replace(self, ratios=cluster_ratios(sides, self.clusters))
 
+    def mmrotate(self) -> tuple[type, ...]:
+        from jaxrot.models.heads.retinanet.mmrotate import RetinaNet
+
+        return (RetinaNet,)
+
     def resume(self, saved: Mapping[str, Any]) -> Self:
         """Weights with a scale for each channel go on so."""
         return dataclasses.replace(self, field_norm=self.field_norm and saved["field_norm"])

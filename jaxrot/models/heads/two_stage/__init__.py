@@ -89,6 +89,11 @@ class TwoStageConfig(HeadConfig):
         absent = tuple(f"roi.stage{number}." for number in (2, 3) if number > source["roi.stages"])
         return [name for name in super().inherited(source) if not name.startswith(absent)]
 
+    def mmrotate(self) -> tuple[type, ...]:
+        from jaxrot.models.heads.two_stage.mmrotate import ReDet, RoITransformer
+
+        return (ReDet, RoITransformer)
+
     def resolve(self, stats: DataStats) -> Self:
         from jaxrot.ops.anchors import cluster_ratios
 

@@ -5,11 +5,13 @@ from typing import Any
 
 from jaxrot.config.settings import flatten
 
+Stored = dict[str, Any]  # what `parse_stored_config` returns
+
 _SECTIONS = ("model", "data")
 _MAX_CHARACTERS = 1_000_000  # MMRotate's own have under 20,000
 
 
-def parse_stored_config(text: object) -> dict[str, Any]:
+def parse_stored_config(text: object) -> Stored:
     """The values under `model` and `data` by dotted key, such as "model.roi_head.bbox_head.0.num_classes".
 
     A list of dicts is keyed by position, and any other list becomes a tuple. The result is empty unless the text is
