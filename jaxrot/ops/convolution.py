@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrot.ops.cpu.convolution import convolve_blocks, convolve_by_shape
+from jaxrot.ops.cpu.depthwise import convolve_by_shifts
 from jaxrot.ops.direct_convolution import direct_convolve
 from jaxrot.target import current_target
 
@@ -17,6 +18,13 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
         return convolve_by_shape(x, kernel, stride)
     # Even 1 × 1: as matrix products they are no faster, and fed by a strided slice they abort JAX 0.10's compiler.
     return direct_convolve(x, kernel, stride, (len(kernel) // 2,) * 2)
+
+
+def depthwise_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`convolve` at stride 1 for each channel of `x` [B, H, W, C] by itself, with `kernel` [k, k, 1, C] of an odd k."""
+    if not (current_target().accelerator or current_target().portable):
+        return convolve_by_shifts(x, kernel)
+    return direct_convolve(x, kernel, 1, (len(kernel) // 2,) * 2)
 
 
 def centred_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:

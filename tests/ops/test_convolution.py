@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxrot.ops.convolution import convolve
+from jaxrot.ops.convolution import convolve, depthwise_convolve
 from jaxrot.ops.cpu.winograd import winograd_convolve
 from jaxrot.ops.max_pool import max_pool
 
@@ -46,6 +46,12 @@ def normal(*shape):
 def test_every_form_of_convolution_equals_the_direct_one(target, size, stride, sides, channels):
     inputs = normal(2, *sides, channels), normal(size, size, channels, channels + 1)
     assert_same_values_and_gradients(lambda *a: convolve(*a, stride), lambda *a: plain(*a, stride), *inputs)
+
+
+@pytest.mark.parametrize(("size", "sides"), [(5, (7, 6)), (7, (2, 3))])
+def test_depthwise_convolution_equals_one_with_a_diagonal_kernel(target, size, sides):
+    inputs = normal(2, *sides, 3), normal(size, size, 1, 3)
+    assert_same_values_and_gradients(depthwise_convolve, lambda x, kernel: plain(x, kernel * np.eye(3)), *inputs)
 
 
 @pytest.mark.parametrize("sides", [(1, 2), (7, 13), (90, 66)])
