@@ -42,21 +42,24 @@ class Checkpoint(NamedTuple):
     planned_steps: int  # the length of the run when it was saved; 0 for weights that were imported
 
     def read(self, *parts: str) -> dict:
-        """Those of "params", "batch_stats" and "optimizer" that are asked for, as NumPy arrays."""
+        """Those of "params", "batch_stats", "optimizer" and "average" that are asked for, as NumPy arrays."""
         with _checkpointer() as checkpointer:
             saved = {part: self.folder.resolve() / part for part in parts}
             return {part: checkpointer.restore(path) if path.exists() else {} for part, path in saved.items()}
 
 
 def restore_variables(workdir: Workdir | Path | str, step: int | str | None = None) -> tuple[dict, int]:
-    """A model's variables as NumPy arrays, and their step. `step` is a number, "best", or None for the latest."""
+    """A model's variables as NumPy arrays, and their step. `step` is a number, "best", or None for the latest.
+
+    They are the moving average, if the run keeps one.
+    """
     workdir = Workdir(workdir)
     if workdir.weights.exists():
         variables, exported_step = read_export(workdir)
         workdir.check_exported_step(step, exported_step)
         return variables, exported_step
     checkpoint = _last_checkpoint(workdir) if step is None else _chosen_checkpoint(workdir, step)
-    return checkpoint.read("params", "batch_stats"), checkpoint.step
+    return checkpoint.read("average")["average"] or checkpoint.read("params", "batch_stats"), checkpoint.step
 
 
 def save_variables(workdir: Workdir | Path | str, variables: dict) -> None:

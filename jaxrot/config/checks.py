@@ -27,7 +27,7 @@ _RULES: list[tuple[Rule, str, str]] = [
     (_NAME, "data.", "train_splits heading_classes classes"),
     (Rule(lambda side: isinstance(side, int) and side > 0 and side % 32 == 0, "multiples of 32"), "data.", "tile"),
     (one_of("", "dota-v1.0", "dota-v1.5", "dota-v2.0", "hrsc2016"), "data.", "protocol"),
-    (SHARE, "augment.", "flips rotate shift focus balance grey swap_channels colour"),
+    (SHARE, "augment.", "flips rotate shift focus balance grey swap_channels colour mosaic mixup mix_until"),
     (NOT_NEGATIVE, "augment.", "zoom"),
     (Rule(lambda side: side == -1 or (side >= 0 and side % 32 == 0), "a multiple of 32, 0 or -1"), "augment.", "crop"),
     (POSITIVE, "augment.", "min_side"),
@@ -35,7 +35,8 @@ _RULES: list[tuple[Rule, str, str]] = [
     (POSITIVE, "train.", "epochs steps batch_size learning_rate base_learning_rate log_every checkpoint_every"),
     (POSITIVE, "train.", "minutes accumulate base_batch_size clip_norm keep_checkpoints max_non_finite"),
     (NOT_NEGATIVE, "train.", "weight_decay warmup_steps bias_gradient_factor plain_rate_factor validate_every"),
-    (SHARE, "train.", "momentum decay_at warmup_share warmup_start"),
+    (SHARE, "train.", "momentum decay_at warmup_share warmup_start cosine_from cosine_end ema_rate"),
+    (NOT_NEGATIVE, "train.", "ema_warmup_steps"),
     (one_of("sgd", "adamw", "muon", "steerable_muon"), "train.", "optimizer"),
     (one_of("steps", "cosine"), "train.", "schedule"),
     (SHARE, "predict.", "score_threshold nms merge_nms"),
@@ -88,6 +89,8 @@ def _conflicts(config: ConfigDict) -> Iterator[tuple[str, str]]:
         yield "predict.window", f"at least twice the windows' overlap of {overlap}"
     if sum(config.augment.flips) > 1 + 1e-9:
         yield "augment.flips", "probabilities that add up to at most 1"
+    if config.augment.mixup and config.train.batch_size == 1:
+        yield "augment.mixup", "0 unless train.batch_size is 2 or more, as it mixes the tiles of a batch"
     for key in ("data.train_splits", "predict.zooms"):
         if not config[key]:
             yield key, "at least one value"

@@ -60,6 +60,9 @@ def augment_defaults() -> ConfigDict:
     c.grey = 0.0
     c.swap_channels = 0.0
     c.colour = 0.0  # the largest relative change of brightness, contrast and saturation
+    c.mosaic = 0.0  # lay four tiles of the batch side by side, before all the above
+    c.mixup = 0.0  # average two images of the batch, after it
+    c.mix_until = 0.9  # the share of the run after which both stop
     c.min_side = 2.0  # in input pixels: thinner objects are not trained on
     return c
 

@@ -13,7 +13,7 @@ from jaxrot.config.parts import ROLES, unused_keys
 from jaxrot.config.schema import default_config
 from jaxrot.config.settings import as_tuples, flatten
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # By version: the keys that its configs may lack, each with the value that means what those runs did.
 # A new key of a part in use, or of any other section, needs a new version and a line here. A new head needs neither.
@@ -57,6 +57,15 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "data.memory_gb": 0.0,
         "augment.inside": False,
         "augment.balance": 0.0,
+    },
+    3: {
+        "augment.mosaic": 0.0,
+        "augment.mixup": 0.0,
+        "augment.mix_until": 0.9,
+        "train.cosine_from": 0.0,
+        "train.cosine_end": 0.0,
+        "train.ema_rate": 0.0,
+        "train.ema_warmup_steps": 2000,
     },
 }
 

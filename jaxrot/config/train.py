@@ -26,10 +26,14 @@ def defaults() -> ConfigDict:
     c.clip_norm = 35.0
     c.schedule = "steps"  # or "cosine"
     c.decay_at = (8 / 12, 11 / 12)  # shares of the run after which the rate falls tenfold
+    c.cosine_from = 0.0  # the share of the run before which a cosine schedule is flat
+    c.cosine_end = 0.0  # its last rate over the full one
     c.warmup_steps = 500  # of a run of `epochs` epochs
     c.warmup_share = placeholder(float)  # the warm-up as a share of the run, in place of `warmup_steps`
     c.warmup_start = 1 / 3  # the first rate over the full one
     c.bias_gradient_factor = 1.0
+    c.ema_rate = 0.0  # above 0: the model is a moving average of the weights, in which each step has this share
+    c.ema_warmup_steps = 2000  # that share starts at 1, and its excess falls by a factor of e in this many steps
     c.log_every = 50
     c.checkpoint_every = 1000
     c.keep_checkpoints = 3  # the latest ones; the best by validation AP50 is kept as well

@@ -6,6 +6,7 @@ One affine map moves the pixels and the quadrilaterals, and boxes are fitted aft
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +29,16 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 Planes = list[jax.Array]
 
 
+class View(NamedTuple):
+    """What is seen of images that are twice a tile's size, as mosaics are, unless a crop is taken."""
+
+    extents: jax.Array  # [B, 2]: its height and width
+    pivots: jax.Array  # [B, 2]: the x and y of its middle
+
+
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The fields of `config.augment`, with `upright_classes` as class indices, and `data.heading`."""
+    """`config.augment` but for its mixing, with `upright_classes` as class indices, and `data.heading`."""
 
     flips: tuple[float, float, float] = (0.0, 0.0, 0.0)
     rotate: float = 0.0
@@ -54,18 +62,20 @@ class Augmentation:
         upright = tuple(i for i, name in enumerate(config.data.classes) if class_key(name) in keys)
         fronted = config.data.heading_classes or config.data.classes
         frontless = tuple(i for i, name in enumerate(config.data.classes) if name not in fronted)
-        settings = {**config.augment, "upright_classes": upright}
+        names = {field.name for field in dataclasses.fields(cls)}
+        settings = {name: value for name, value in config.augment.items() if name in names}
+        settings["upright_classes"] = upright
         return cls(**settings, heading=config.data.heading, frontless_classes=frontless)
 
-    def __call__(self, key: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array, Targets]:
+    def __call__(self, key: jax.Array, batch: Batch, view: View | None = None) -> tuple[jax.Array, jax.Array, Targets]:
         """Float32 images [B, H, W, 3], their extents [B, 2], and the objects whose centres are still inside.
 
         With a `crop`, H and W are its side.
         """
         draws = jax.random.uniform(key, (len(batch.images), 16 if self.crop else 12), jnp.float32)
-        return jax.vmap(self._one)(draws, batch)
+        return jax.vmap(self._one)(draws, batch, view)
 
-    def _one(self, draws: jax.Array, tile: Batch) -> tuple[jax.Array, jax.Array, Targets]:
+    def _one(self, draws: jax.Array, tile: Batch, view: View | None) -> tuple[jax.Array, jax.Array, Targets]:
         """The point `pivot` of the tile lands on the point `centre` of the result."""
         image, tile_extent, quads, labels, valid, _ = map(jnp.asarray, tile)
         shape, extent = image.shape[:2], tile_extent
@@ -74,6 +84,9 @@ class Augmentation:
         if self.crop:
             shape, extent, size = (self.crop, self.crop), jnp.full(2, self.crop), jnp.full(2, float(self.crop))
             pivot = self._pivot(draws[12:], quads, labels, valid, tile_size)
+        elif view is not None:
+            shape, (extent, pivot) = (shape[0] // 2, shape[1] // 2), view
+            size = extent[::-1].astype(jnp.float32)
         upright = jnp.any(valid[:, None] & (labels[:, None] == np.array(self.upright_classes, np.int32)))
         forward, backward = self._linear_maps(draws[:4], upright)
         centre = size / 2 + (2 * draws[4:6] - 1) * self.shift * size
@@ -87,7 +100,7 @@ class Augmentation:
         x, y = _mix(backward, [column - centre[0], row - centre[1]])
         x, y = x + pivot[0], y + pivot[1]
         content = (column < size[0]) & (row < size[1]) & (x >= 0) & (x <= tile_size[0]) & (y >= 0) & (y <= tile_size[1])
-        planes = self._recolour(draws[6:12], self._read(image, x, y, tile_extent))
+        planes = self._recolour(draws[6:12], self._read(image, x, y, tile_extent, view is not None))
         planes = [jnp.where(content, plane, np.float32(pad)) for plane, pad in zip(planes, PAD_COLOUR, strict=True)]
         pixels = jnp.stack(lax.optimization_barrier(planes), axis=-1)
 
@@ -122,7 +135,7 @@ class Augmentation:
         zoom = (1 + self.zoom) ** (2 * draws[3] - 1)
         return rigid * zoom, rigid.T / zoom
 
-    def _read(self, image: jax.Array, x: jax.Array, y: jax.Array, extent: jax.Array) -> Planes:
+    def _read(self, image: jax.Array, x: jax.Array, y: jax.Array, extent: jax.Array, moved: bool) -> Planes:
         """`image` [H, W, 3] at `x` and `y` [H, W]. Flips alone land on pixel centres, and need no interpolation."""
         red, green, blue = columns(image.reshape(-1, 3).astype(jnp.int32))
         words = red | green << 8 | blue << 16  # one gather then fetches all three
@@ -137,7 +150,7 @@ class Augmentation:
         def blend(first: Planes, second: Planes, share: jax.Array) -> Planes:
             return [a * (1 - share) + b * share for a, b in zip(first, second, strict=True)]
 
-        if not (self.rotate or self.zoom or self.shift or self.crop):
+        if not (moved or self.rotate or self.zoom or self.shift or self.crop):
             return at(x, y)
         left, top = jnp.floor(x - 0.5), jnp.floor(y - 0.5)
         upper, lower = (blend(at(left, row), at(left + 1, row), x - 0.5 - left) for row in (top, top + 1))

@@ -29,11 +29,13 @@ from jaxrot.models.build import build_model, init_variables, trainable_mask
 from jaxrot.outputs import Origin, Outputs
 from jaxrot.training import finetune
 from jaxrot.training.augmentation import Augmentation
+from jaxrot.training.averaging import MovingAverage
 from jaxrot.training.budget import Budget
 from jaxrot.training.callbacks import Callback, reporting
 from jaxrot.training.heading_classes import resolve_heading_classes
 from jaxrot.training.inheritance import inherit, inherit_heading, inherit_values
 from jaxrot.training.inputs import check_same_inputs, record_inputs, training_scenes
+from jaxrot.training.mixing import Mixing
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
@@ -53,6 +55,8 @@ def build_train_step(config: ConfigDict) -> TrainStep:
         partial(trainable_mask, config),
         config.train.accumulate,
         config.train.cpu_bfloat16,
+        MovingAverage.from_config(config.train),
+        Mixing.from_config(config.augment),
     )
 
 

@@ -20,7 +20,7 @@ from jaxrot.training.feed import Feed
 from jaxrot.training.interruption import Interrupted, deferring_signals
 from jaxrot.training.meter import Meter
 from jaxrot.training.schedule import Schedule
-from jaxrot.training.step import Clock, Outcome, State
+from jaxrot.training.step import Clock, Outcome, State, model_variables
 
 logger = logging.getLogger(__name__)
 
@@ -158,7 +158,7 @@ class _Monitor:
     def _score(self, validate: Validate | None, step: int, state: State) -> Metrics:
         assert validate is not None
         with self._meter.paused():
-            return validate(to_host({name: state[name] for name in ("params", "batch_stats")}), step)
+            return validate(to_host(model_variables(state)), step)
 
     def _skip(self, step: int, tiles: list[int]) -> None:
         loop = self._loop

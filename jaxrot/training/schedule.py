@@ -20,6 +20,8 @@ class Schedule:
     warmup_start: float = 1.0
     drops: tuple[int, ...] = ()
     cosine: bool = False
+    cosine_from: float = 0.0  # the share of the run before which the rate is flat
+    cosine_end: float = 0.0  # the last rate over the peak
 
     @classmethod
     def from_config(cls, train: ConfigDict, tiles_per_epoch: int) -> "Schedule":
@@ -39,6 +41,8 @@ class Schedule:
             warmup_start=train.warmup_start,
             drops=tuple(round(share * steps) for share in train.decay_at),
             cosine=train.schedule == "cosine",
+            cosine_from=train.cosine_from,
+            cosine_end=train.cosine_end,
         )
 
     def learning_rate(self, step: int) -> float:
@@ -50,7 +54,9 @@ class Schedule:
         """[steps + 1], computed once, so that the loop never waits for a device to tell it one."""
         decay = optax.piecewise_constant_schedule(self.peak, {at: 0.1 ** self.drops.count(at) for at in self.drops})
         if self.cosine:
-            decay = optax.cosine_decay_schedule(self.peak, self.steps)
+            flat = min(round(self.cosine_from * self.steps), self.steps - 1)
+            falling = optax.cosine_decay_schedule(self.peak, self.steps - flat, self.cosine_end)
+            decay = optax.join_schedules([optax.constant_schedule(self.peak), falling], [flat])
         warmup = optax.linear_schedule(self.warmup_start if self.warmup_steps else 1.0, 1.0, self.warmup_steps)
         with jax.enable_x64():
             table = jax.jit(jax.vmap(lambda step: decay(step) * warmup(step)))(np.arange(self.steps + 1.0))

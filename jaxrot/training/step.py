@@ -21,9 +21,10 @@ from jaxrot.devices.mesh import BATCH_AXIS, over_batch, replicated
 from jaxrot.ops.collectives import device_count, sum_over_devices
 from jaxrot.ops.structures import KEYS_PER_IMAGE, Mean, Means
 from jaxrot.target import cpu_has_bfloat16, current_target, targeting
+from jaxrot.training.averaging import MovingAverage
 from jaxrot.training.optimizer import Arrays, Optimizer
 
-State = dict[str, Any]  # "params" and "batch_stats" as Flax has them, and "optimizer"
+State = dict[str, Any]  # "params" and "batch_stats" as Flax has them, "optimizer", and any "average"
 
 
 class Clock(NamedTuple):
@@ -58,11 +59,16 @@ class TrainStep:
     trainable: Callable[[dict], dict]  # params -> a bool for each
     accumulate: int = 1
     cpu_bfloat16: bool = False  # `train.cpu_bfloat16`
+    average: MovingAverage | None = None
+    mixing: Callable | None = None  # (augmentation, key, batch, progress) -> what `augmentation` gives
 
     def initial_state(self, variables: dict) -> State:
         """The state before the first step."""
         moments = self.optimizer.init(self._trained(variables["params"]))
-        return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {}), "optimizer": moments}
+        variables = {"params": variables["params"], "batch_stats": variables.get("batch_stats", {})}
+        # A copy, as no array can be donated twice.
+        average = {"average": jax.tree.map(lambda value: value.copy(), variables)} if self.average else {}
+        return {**variables, "optimizer": moments, **average}
 
     def jit(self, mesh: Mesh) -> Any:
         """The step over `mesh`, for its target: the state is replicated and donated, and the batch is split."""
@@ -94,7 +100,11 @@ class TrainStep:
         if mesh is not None:
             whole, split = PartitionSpec(), PartitionSpec(BATCH_AXIS)
             update = jax.shard_map(update, mesh=mesh, in_specs=(whole, split, whole), out_specs=whole, check_vma=False)
-        state, metrics, finite = update(state, (*self.augmentation(augment_key, batch), keys), clock)
+        if self.mixing:
+            inputs = self.mixing(self.augmentation, augment_key, batch, clock.progress)
+        else:
+            inputs = self.augmentation(augment_key, batch)
+        state, metrics, finite = update(state, (*inputs, keys), clock)
         return state, Outcome(metrics, finite, jnp.asarray(batch.tiles), signals.max())
 
     def _update(self, state: State, inputs: tuple, clock: Clock) -> tuple[State, dict[str, jax.Array], jax.Array]:
@@ -109,7 +119,10 @@ class TrainStep:
             jnp.asarray(clock.step),
             jnp.asarray(clock.learning_rate),
         )
-        updated = {"params": _with(state["params"], trained), "batch_stats": batch_stats, "optimizer": moments}
+        variables = {"params": _with(state["params"], trained), "batch_stats": batch_stats}
+        updated = {**variables, "optimizer": moments}
+        if self.average:
+            updated["average"] = self.average.update(state["average"], variables, clock.step)
         metrics = {**diagnostics, **terms, "loss": jnp.asarray(sum(terms.values())), "gradient_norm": norm}
 
         watched = [metrics["loss"], norm, *jax.tree.leaves(batch_stats)]
@@ -171,6 +184,11 @@ class TrainStep:
         unroll = device_count() > 1 and self.model.normalises_over_batch
         (carry, _), outputs = jax.lax.scan(in_turn, (carry, jnp.zeros(())), micro_batches, unroll=unroll)
         return carry, jax.tree.map(jnp.sum, outputs)
+
+
+def model_variables(state: State) -> dict:
+    """What the model predicts with: the moving average, if the run keeps one."""
+    return state.get("average") or {name: state[name] for name in ("params", "batch_stats")}
 
 
 def _counts(terms: Means) -> dict[str, ArrayLike]:

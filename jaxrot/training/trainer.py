@@ -50,7 +50,7 @@ def train_model(
     def first_state() -> State:
         if checkpoint is None:
             return train_step.initial_state(initial_variables())
-        return checkpoint.read("params", "batch_stats", "optimizer")
+        return checkpoint.read("params", "batch_stats", "optimizer", *["average"] * bool(train_step.average))
 
     if budget is not None:
         peak = Schedule.from_config(train, tiles_per_epoch).peak

@@ -24,6 +24,7 @@ from jaxrot.devices.mesh import check_batch_size
 from jaxrot.models.layers import BatchNorm
 from jaxrot.ops.structures import Mean
 from jaxrot.training import feed
+from jaxrot.training.averaging import MovingAverage
 from jaxrot.training.budget import Budget
 from jaxrot.training.callbacks import reporting
 from jaxrot.training.loop import Validation
@@ -118,10 +119,11 @@ def train_and_evaluate(config, data, workdir, chosen=(), callbacks=(), *, starte
     def run(report):
         check_same_run(workdir, config)
         kept = keep_timed_steps(workdir, config, "train.minutes" in chosen)
+        optimizer, average = Optimizer.from_config(config.train), MovingAverage.from_config(config.train)
         train_model(
             kept,
             workdir,
-            TrainStep(StandIn(), augment, Optimizer.from_config(config.train), trainable, config.train.accumulate),
+            TrainStep(StandIn(), augment, optimizer, trainable, config.train.accumulate, average=average),
             initial_variables=initial_variables,
             batches=batches,
             tiles_per_epoch=TILES,

@@ -63,6 +63,11 @@ def schedule(tiles=4000, **settings):
     return Schedule.from_config(train, tiles)
 
 
+def test_a_cosine_can_start_late_and_end_above_zero():
+    run = schedule(schedule="cosine", steps=100, warmup_share=0.0, learning_rate=2.0, cosine_from=0.5, cosine_end=0.05)
+    assert [run.learning_rate(step) for step in (0, 50, 75, 100)] == pytest.approx([2.0, 2.0, 1.05, 0.1])
+
+
 def test_the_default_is_mmrotates_1x_schedule():
     run = schedule()  # 1,000 steps an epoch
     assert run.steps == 12_000
