@@ -47,7 +47,7 @@ class BoxLossConfig:
 
     weight: float = 1.0
     beta: float = 1.0  # where smooth L1 turns linear, in every loss that is built on it
-    coder: str = "edge_swap"  # or "le90" or "opencv"; constraint and rsdet take the one that they need
+    coder: str = "edge_swap"  # or "le90", "opencv", "le135" or "oc"; constraint and rsdet take the one that they need
     gates: GatesConfig = GatesConfig()
     eas: EASConfig = EASConfig()
     constraint: ConstraintConfig = ConstraintConfig()

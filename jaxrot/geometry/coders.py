@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import jax
@@ -16,11 +17,20 @@ from jaxrot.geometry.boxes import (
     rect_to_box,
     swap_sides,
     to_le90,
+    to_le135,
     to_opencv,
     wrap_angle,
 )
 
 MAX_LOG_RATIO = -math.log(0.016)  # a decoded side is within 62.5 times its prior's
+
+# Each convention's form of the priors, and of the boxes. MMRotate's two leave a prior's sides as they are named.
+CONVENTIONS: dict[str, tuple[Callable[[jax.Array], jax.Array], ...]] = {
+    "le90": (to_le90, to_le90),
+    "opencv": (to_opencv, to_opencv),
+    "le135": (lambda priors: from_columns(*columns(priors)[:4], wrap_angle(priors[..., 4], -math.pi / 4)), to_le135),
+    "oc": (lambda priors: priors, to_opencv),
+}
 
 
 class Coder(Protocol):
@@ -39,18 +49,18 @@ class Coder(Protocol):
 class BoxCoder:
     """Codes a box as (Δx / w, Δy / h, ln w ratio, ln h ratio, Δθ / angle_divisor) / stds, relative to a prior.
 
-    A box that equals its prior codes to zero under every setting.
+    A box that equals its prior codes to zero, but under "le135" and "oc" only if the prior is in that form.
     """
 
     stds: tuple[float, ...] = (1.0,) * 5
     angle_divisor: float = 1.0
     edge_swap: bool = True  # name the box's sides so that |Δθ| ≤ π/4
     project: bool = True  # Δx and Δy run along the prior's own axes
-    convention: str = "le90"  # without edge_swap, both boxes are put in this form: "le90" or "opencv"
+    convention: str = "le90"  # without edge_swap, one of CONVENTIONS
 
     def __post_init__(self) -> None:
-        if self.convention not in ("le90", "opencv"):
-            raise ValueError(f"convention must be 'le90' or 'opencv', not {self.convention!r}")
+        if self.convention not in CONVENTIONS:
+            raise ValueError(f"convention must be one of {', '.join(CONVENTIONS)}, not {self.convention!r}")
         object.__setattr__(self, "stds", tuple(self.stds))
 
     @property
@@ -60,21 +70,22 @@ class BoxCoder:
 
     def align(self, priors: Values) -> jax.Array:
         """The priors [..., 5] with their sides named as the deltas name them."""
-        if self.edge_swap:
-            return as_floats(priors, 5)
-        return to_le90(priors) if self.convention == "le90" else to_opencv(priors)
+        priors = as_floats(priors, 5)
+        return priors if self.edge_swap else CONVENTIONS[self.convention][0](priors)
 
     def match(self, priors: Values, boxes: Values) -> jax.Array:
         """The boxes [..., 5] with the sides and angle that their deltas describe."""
-        prior_angle = self.align(priors)[..., 4]
-        boxes = self.align(boxes)
+        prior_angle, boxes = self.align(priors)[..., 4], as_floats(boxes, 5)
         if self.edge_swap:
             turn = boxes[..., 4] - prior_angle
             boxes = swap_sides(boxes, jnp.abs(wrap_angle(turn)) >= jnp.abs(wrap_angle(turn + QUARTER_TURN)))
-        elif self.convention == "opencv":
-            return boxes
+        else:
+            boxes = CONVENTIONS[self.convention][1](boxes)
+            if self.convention in ("opencv", "oc"):
+                return boxes
+        low = -math.pi / 4 if self.convention == "le135" and not self.edge_swap else -QUARTER_TURN
         *rest, angle = columns(boxes)
-        return from_columns(*rest, prior_angle + wrap_angle(angle - prior_angle))
+        return from_columns(*rest, prior_angle + wrap_angle(angle - prior_angle, low))
 
     def encode(self, priors: Values, boxes: Values) -> jax.Array:
         """Priors [..., 5] and boxes [..., 5], which broadcast -> deltas [..., 5]."""

@@ -17,10 +17,11 @@ from jaxrot.config.parts import LOSS
 from jaxrot.config.settings import from_section
 from jaxrot.geometry import BoxCoder, Coder
 from jaxrot.geometry.arrays import Values, as_floats
+from jaxrot.geometry.coders import CONVENTIONS
 from jaxrot.losses.choices import check_choice
 from jaxrot.losses.constraint import FORMS
 from jaxrot.losses.gates import Gates
-from jaxrot.losses.named import LOSSES
+from jaxrot.losses.named import LOSSES, SIDE_BLIND
 from jaxrot.losses.pairs import BoxPairs, Parts
 
 _UNIT_BOX = (0.0, 0.0, 1.0, 1.0, 0.0)
@@ -43,6 +44,11 @@ class BoxLoss:
         if self.convention == "edge_swap":
             return default
         return dataclasses.replace(default, edge_swap=False, convention=self.convention)
+
+    @property
+    def side_blind(self) -> bool:
+        """Whether a prediction may name its sides either way, so that they mean nothing without its own angle."""
+        return self.name in SIDE_BLIND or dict(self.options).get("form") in ("decoupled_90", "coupled")
 
     def check(self) -> None:
         """Traces the loss, so that a wrong option or a missing function of the user's stops a run before it starts."""
@@ -95,7 +101,7 @@ def build_box_loss(**settings: Any) -> BoxLoss:
     c.update(ConfigDict(settings).to_dict())
     if not user_code.is_reference(name):
         check_choice("loss.name", name, (*LOSSES, "FILE.py:NAME", "MODULE:NAME"))
-    check_choice("loss.coder", c.coder, ("edge_swap", "le90", "opencv"))
+    check_choice("loss.coder", c.coder, ("edge_swap", *CONVENTIONS))
     for key in ("weight", "beta", "eas.gamma", "constraint.delta"):
         if not 0 <= c[key] < math.inf:
             raise InputError(f"loss.{key} is {c[key]}. Set it to 0 or more.")

@@ -68,3 +68,6 @@ LOSSES: dict[str, Loss] = {
     "diou": _on_boxes(diou_loss),
     "ciou": _on_boxes(ciou_loss),
 }
+
+# These give (h, w, θ + π/2) the loss of (w, h, θ).
+SIDE_BLIND = ("rsdet", "kfiou", "gwd", "kld", "iou", "giou", "diou", "ciou")

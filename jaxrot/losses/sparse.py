@@ -13,6 +13,7 @@ Terms = tuple[jax.Array, dict[str, jax.Array]]
 
 # Positives of each image at a time. An accelerator waits for the host after each chunk, so it takes few.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 512, 8192
+_ALL_AT_ONCE = 2**18  # up to this many anchors an image, an accelerator takes them all, and needs no loop
 
 
 def sum_over_positives(
@@ -24,15 +25,19 @@ def sum_over_positives(
     It is called on `chunk` positives of each image at a time, as often as it takes, so there is no cap on them.
     A `chunk` of 0 is the one that suits the target.
     """
-    fixed = lax.stop_gradient(deltas)
-    ranks = jnp.cumsum(positive, axis=1)
-    counts = ranks[:, -1:]
-    accelerator = current_target().accelerator
-    chunk = min(chunk or (_ACCELERATOR_CHUNK if accelerator else _CPU_CHUNK), positive.shape[1])
-    search = functools.partial(jnp.searchsorted, method="scan_unrolled" if accelerator else "scan")
 
     def total(chosen: jax.Array, index: jax.Array, real: jax.Array) -> Terms:
         return jax.tree.map(jnp.sum, loss(index, chosen, real))
+
+    accelerator = current_target().accelerator
+    if accelerator and not chunk and positive.shape[1] <= _ALL_AT_ONCE:
+        return total(deltas, jnp.indices(positive.shape)[1], positive)
+
+    fixed = lax.stop_gradient(deltas)
+    ranks = jnp.cumsum(positive, axis=1)
+    counts = ranks[:, -1:]
+    chunk = min(chunk or (_ACCELERATOR_CHUNK if accelerator else _CPU_CHUNK), positive.shape[1])
+    search = functools.partial(jnp.searchsorted, method="scan_unrolled" if accelerator else "scan")
 
     def visit(number: jax.Array | int) -> tuple[Terms, jax.Array, jax.Array]:
         wanted = number * chunk + jnp.arange(1, chunk + 1)

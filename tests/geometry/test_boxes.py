@@ -102,6 +102,16 @@ def test_an_upright_anchor_codes_its_own_object_to_zero_in_every_convention():
     assert np.abs(jax.jit(lambda: [coder.encode(tall, as_le90) for coder in CODERS])()).max() < 1e-6
 
 
+def test_mmrotates_conventions_rename_the_objects_sides_and_never_the_priors():
+    prior, box = np.float32([0, 0, 2, 4, 0]), np.float32([1, 0, 8, 2, -1])
+    le135, oc = (BoxCoder(edge_swap=False, convention=name) for name in ("le135", "oc"))
+    encoded = jax.jit(lambda: [coder.encode(prior, box) for coder in (le135, oc)])()
+    np.testing.assert_allclose(encoded[0], [0.5, 0, math.log(4), -math.log(2), math.pi - 1], atol=1e-6)
+    np.testing.assert_allclose(encoded[1], [0.5, 0, 0, math.log(2), math.pi / 2 - 1], atol=1e-6)
+    decoded = jax.jit(lambda: [le135.decode(prior, encoded[0]), oc.decode(prior, encoded[1])])()
+    np.testing.assert_allclose(decoded, [box, box], atol=1e-5)
+
+
 def test_deltas_worked_out_by_hand():
     # The prior's w axis points down. The box is 3 further down, and nearer to it with its sides swapped.
     prior, box = np.float32([10, 10, 6, 2, math.pi / 2]), np.float32([9, 13, 4, 3, 0.1])

@@ -70,14 +70,15 @@ def test_focal_loss_is_optaxs_and_has_the_right_gradient(gamma):
     np.testing.assert_allclose(gradients, central_differences(plain, logits[:, None])[:, 0], atol=1e-5)
 
 
-def test_the_sparse_sum_drops_no_positive_however_many_chunks_it_takes(target):
+@pytest.mark.parametrize("chunk", [8, 0])
+def test_the_sparse_sum_drops_no_positive_however_many_chunks_it_takes(target, chunk):
     rng = np.random.default_rng(0)
     deltas, weights = rng.normal(size=(3, 50, 2)), rng.normal(size=50)
 
     def loss(index, chosen, real):
         return real * jax.numpy.asarray(weights)[index] * (chosen**3).sum(-1), {"count": 1.0 * real}
 
-    run = jax.jit(jax.value_and_grad(lambda d, p: sum_over_positives(loss, d, p, chunk=8), has_aux=True))
+    run = jax.jit(jax.value_and_grad(lambda d, p: sum_over_positives(loss, d, p, chunk), has_aux=True))
     for shares in ([0, 0, 0], [0, 0.1, 0.5], [1, 0.3, 1]):
         positive = rng.random((3, 50)) < np.array(shares)[:, None]
         (value, flags), gradient = run(deltas, positive)
