@@ -26,7 +26,7 @@ _RULES: list[tuple[Rule, str, str]] = [
     (one_of("", *BOX_FORMS), "data.", "coco_boxes"),
     (_NAME, "data.", "train_splits heading_classes classes"),
     (Rule(lambda side: isinstance(side, int) and side > 0 and side % 32 == 0, "multiples of 32"), "data.", "tile"),
-    (one_of("", "dota-v1.0", "dota-v1.5", "dota-v2.0", "hrsc2016"), "data.", "protocol"),
+    (one_of("", "dota-v1.0", "dota-v1.5", "dota-v2.0", "hrsc2016", "hrsc2016-redet"), "data.", "protocol"),
     (SHARE, "augment.", "flips rotate shift focus balance grey swap_channels colour mosaic mixup mix_until"),
     (NOT_NEGATIVE, "augment.", "zoom"),
     (Rule(lambda side: side == -1 or (side >= 0 and side % 32 == 0), "a multiple of 32, 0 or -1"), "augment.", "crop"),

@@ -27,7 +27,8 @@ PROTOCOLS = {
         Protocol("dota-v1.0", ignores_difficult=True, strict=True),
         Protocol("dota-v1.5", ignores_difficult=False, strict=True),
         Protocol("dota-v2.0", ignores_difficult=True, strict=True),
-        Protocol("hrsc2016", ignores_difficult=False, strict=False),
+        Protocol("hrsc2016", ignores_difficult=False, strict=False),  # as MMRotate scores it
+        Protocol("hrsc2016-redet", ignores_difficult=True, strict=True),  # as ReDet's own script does
     )
 }
 

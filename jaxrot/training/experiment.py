@@ -39,7 +39,7 @@ from jaxrot.training.mixing import Mixing
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.preflight import ensure_data
 from jaxrot.training.resolve import resolve_config
-from jaxrot.training.resume import check_same_run, keep_timed_steps, keep_whole_images
+from jaxrot.training.resume import check_same_run, keep_hrsc_protocol, keep_timed_steps, keep_whole_images
 from jaxrot.training.step import TrainStep
 from jaxrot.training.tile_source import open_tiles
 from jaxrot.training.trainer import train_model
@@ -148,7 +148,7 @@ def open_experiment(
             if config.train.init_from and trained is not None:
                 config = inherit_heading(config, trained, chosen)
             if source is workdir and trained is not None:
-                config = keep_whole_images(config, trained)
+                config = keep_hrsc_protocol(keep_whole_images(config, trained), trained, "data.protocol" in chosen)
             splits = list(dict.fromkeys((*config.data.train_splits, config.data.eval_split)))
             options = label_options(config, trained if source is workdir else None)
             dataset = open_dataset(data, splits, config.data.classes, options, seen)

@@ -6,6 +6,7 @@ import logging
 from ml_collections import ConfigDict
 
 from data_pipeline.dataset.areas import EVERYWHERE
+from data_pipeline.dataset.classes import HRSC_PROTOCOL
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import Checkpoint
 from jaxrot.checkpoints.workdir import Workdir
@@ -61,6 +62,15 @@ def keep_whole_images(config: ConfigDict, saved: ConfigDict) -> ConfigDict:
         return config
     config = copy.deepcopy(config)
     config.data.aoi = EVERYWHERE
+    return config
+
+
+def keep_hrsc_protocol(config: ConfigDict, saved: ConfigDict, chosen: bool) -> ConfigDict:
+    """`config` with the one of HRSC2016's protocols that its run has been scored by, unless another is `chosen`."""
+    if chosen or not all(each.data.protocol.startswith(HRSC_PROTOCOL) for each in (config, saved)):
+        return config
+    config = copy.deepcopy(config)
+    config.data.protocol = saved.data.protocol
     return config
 
 

@@ -88,8 +88,10 @@ def test_a_worked_example():
     assert metrics["confusion"]["counts"] == [[2, 1, 1], [0, 0, 0], [1, 0, 0]]
 
 
-@pytest.mark.parametrize(("protocol", "ap"), [("dota-v1.0", 0), ("dota-v1.5", 0), ("dota-v2.0", 0), ("hrsc2016", 1)])
-def test_an_iou_of_exactly_a_half_is_a_hit_only_for_hrsc(protocol, ap):
+@pytest.mark.parametrize(
+    ("protocol", "ap"), [("dota-v1.0", 0), ("dota-v1.5", 0), ("dota-v2.0", 0), ("hrsc2016", 1), ("hrsc2016-redet", 0)]
+)
+def test_an_iou_of_exactly_a_half_is_a_hit_only_as_mmrotate_scores_hrsc(protocol, ap):
     for x in (0, 100, 1377):
         truth, half = rect(x, 35, x + 14, 45), rect(x, 35, x + 7, 45)
         assert score([(truth, "a", False)], [(half, 0.9, 0)], protocol)["ap50"] == ap
@@ -103,7 +105,9 @@ def test_float_error_does_not_decide_a_tie(tenths, angle, k):
         assert score([(truth, "a", False)], [(part, 0.9, 0)], protocol)["ap_by_iou"] == [1] * hits + [0] * (10 - hits)
 
 
-@pytest.mark.parametrize(("protocol", "objects"), [("dota-v1.0", 1), ("dota-v1.5", 2), ("hrsc2016", 2)])
+@pytest.mark.parametrize(
+    ("protocol", "objects"), [("dota-v1.0", 1), ("dota-v1.5", 2), ("hrsc2016", 2), ("hrsc2016-redet", 1)]
+)
 def test_difficult_objects_count_by_protocol(protocol, objects):
     truth = [(rect(0, 0, 10, 10), "a", False), (rect(20, 0, 30, 10), "a", True)]
     assert score(truth, [(rect(0, 0, 10, 10), 0.9, 0)], protocol)["ap50_all_point"] == 1 / objects
