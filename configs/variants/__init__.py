@@ -1,4 +1,4 @@
-"""The variants that every config has: `:demo`, `:cpu` and `:submit`.
+"""The variants that every config has: `:demo`, `:cpu`, `:cpu_fit` and `:submit`.
 
 This folder sets what holds for any detector. A backbone and a head shrink themselves, in their settings' `shrink`,
 and a config can change what it likes after `apply_variant`.
@@ -13,10 +13,13 @@ from jaxrot.configs.variants import proposals
 
 def apply_variant(config: ConfigDict, variant: str) -> ConfigDict:
     """Turns a paper's recipe into one of its variants, in place. The empty variant leaves it as it is."""
+    if variant == "cpu_fit":  # `:cpu` in its form for whole images, whatever the recipe does
+        config.data.update(fit=True, scales=(1.0,))
+        variant = "cpu"
     variants = {"": lambda _: None, "demo": _demo, "cpu": _cpu, "submit": _submit}
     if variant not in variants:
         raise InputError(
-            f"There is no variant ':{variant}'. Use :demo, :cpu or :submit, or none for the paper's recipe."
+            f"There is no variant ':{variant}'. Use :demo, :cpu, :cpu_fit or :submit, or none for the paper's recipe."
         )
     variants[variant](config)
     if variant in ("demo", "cpu"):

@@ -38,8 +38,10 @@ def seed_list(text: str) -> list[int]:
 def train_and_evaluate(config: Any, data: Path, path: Path, chosen: Collection[str]) -> dict | None:
     from jaxrot import api
     from jaxrot.checkpoints.workdir import Workdir
+    from jaxrot.sweep.cost import measure_cost
 
-    return api.train_and_evaluate(config, data, Workdir(path), chosen).metrics
+    run = api.train_and_evaluate(config, data, Workdir(path), chosen)
+    return run.metrics and run.metrics | measure_cost(run.detector, data)
 
 
 def run(args: argparse.Namespace) -> None:

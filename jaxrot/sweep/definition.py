@@ -12,6 +12,7 @@ class Row:
     overrides: str = ""  # "KEY=VALUE KEY=VALUE", split as a shell would
     against: str = ""  # the row that it is compared with; by default the first
     published: str = ""  # somebody else's figure, shown beside ours
+    base: str = ""  # the config that it changes, if not the sweep's
 
 
 @dataclass(frozen=True)

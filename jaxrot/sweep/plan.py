@@ -42,11 +42,17 @@ def load_sweep(spec: str, base: str | None = None, seeds: Sequence[int] | None =
     if not isinstance(sweep, Sweep):
         raise InputError(f"{path}: get_sweep() returned {type(sweep).__name__}.\n{_ADVICE}")
     name = "-".join(filter(None, [path.stem, base and folder_name(Path(base).name.replace(".py", "")), variant]))
-    if base is None:
-        beside = path.parent / split_variant(sweep.base)[0]
-        base = str(path.parent / sweep.base) if beside.is_file() else sweep.base
-    base = f"{split_variant(base)[0]}:{variant}" if variant else base
-    return replace(sweep, base=base, seeds=sweep.seeds if seeds is None else seeds), name
+
+    def located(own: str) -> str:
+        return str(path.parent / own) if (path.parent / split_variant(own)[0]).is_file() else own
+
+    def varied(spec: str) -> str:
+        return f"{split_variant(spec)[0]}:{variant}" if variant else spec
+
+    # What is no row is refused when the runs are planned.
+    rows = [replace(r, base=varied(located(r.base))) if isinstance(r, Row) and r.base else r for r in sweep.rows]
+    base = varied(located(sweep.base) if base is None else base)
+    return replace(sweep, base=base, rows=rows, seeds=sweep.seeds if seeds is None else seeds), name
 
 
 def plan_runs(sweep: Sweep, root: Path, overrides: Sequence[str] = ()) -> list[Run]:
@@ -60,7 +66,7 @@ def plan_runs(sweep: Sweep, root: Path, overrides: Sequence[str] = ()) -> list[R
     for row in sweep.rows:
         try:
             given = [*_words(sweep.overrides), *_words(row.overrides), *overrides]
-            config, _ = load_config(sweep.base, given)
+            config, _ = load_config(row.base or sweep.base, given)
         except InputError as error:
             raise InputError(f"In the row {row.name!r}: {error}") from error
         chosen = frozenset(override.partition("=")[0] for override in given)

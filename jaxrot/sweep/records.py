@@ -17,6 +17,7 @@ from jaxrot.sweep.plan import Run
 
 _FILE = "sweep.json"
 _SCORES = ("ap50", "ap75", "map", "ap_by_iou", "ap_by_iou_all_point", "split", "scenes", "step", "warnings")
+COSTS = ("parameters", "scene_seconds")  # among the scores, but for sweeps that were run before these were measured
 # These change no figure. A sweep is stricter than `train`: an extended run is not one of the longer schedule.
 _FREE_KEYS = ("train.checkpoint_every", "train.keep_checkpoints", "train.max_non_finite", "model.backbone.remat")
 
@@ -39,7 +40,9 @@ def write_record(
 
     `code` is the `code_record` that it began with.
     """
-    scores = {key: metrics[key] for key in _SCORES} if metrics and metrics["ap50"] is not None else None
+    scores = None
+    if metrics and metrics["ap50"] is not None:
+        scores = {key: metrics.get(key) for key in (*_SCORES, *COSTS)}
     record = {"format_version": FORMAT_VERSION, "finished": finished, "scores": scores, "data": data, "code": code}
     replace_text(
         run.workdir.path / _FILE, json.dumps({**record, "config": config_to_dict(run.config)}, indent=1) + "\n"

@@ -17,6 +17,7 @@ from jaxrot.reports.report import logged_series
 from jaxrot.reports.table import markdown_table
 from jaxrot.sweep.definition import Sweep
 from jaxrot.sweep.plan import Run
+from jaxrot.sweep.records import COSTS
 from jaxrot.sweep.tables import SCORES, Results, Table, build_tables, read_results
 
 SWEEP_FILES = ("table.md", "runs.csv", "report.html")
@@ -29,9 +30,8 @@ def write_report(sweep: Sweep, runs: Sequence[Run], outputs: Outputs) -> str:
         results = read_results(sweep, runs)
         tables, every = build_tables(sweep, results), [result for own in results.values() for result in own]
         scored = dict.fromkeys(f"{result.scores['split']}, {result.scores['scenes']} scenes" for result in every)
-        description = f"{len(every)} of {len(runs)} runs of {sweep.base} have scores" + "".join(
-            f"; {s}" for s in scored
-        )
+        bases = ", ".join(dict.fromkeys(row.base or sweep.base for row in sweep.rows))
+        description = "; ".join([f"{len(every)} of {len(runs)} runs of {bases} have scores", *scored])
         warnings = list(dict.fromkeys(warning for result in every for warning in result.scores["warnings"]))
 
         notes = [f"# {sweep.title}", f"{description}.", *(f"Warning: {warning}" for warning in warnings)]
@@ -56,12 +56,12 @@ def _markdown(table: Table) -> str:
 def _csv(results: Results) -> str:
     """One line for each run, with its figures unrounded."""
     by_iou = [f"ap{100 * iou:.0f}{kind}" for kind in ("", "_all_point") for iou in IOU_THRESHOLDS]
-    rows: list[list] = [["row", "seed", "steps", "seconds", "steps_to_target", "map", *by_iou]]
+    rows: list[list] = [["row", "seed", "steps", "seconds", "steps_to_target", "map", *by_iou, *COSTS]]
     for name, own in results.items():
         for run, scores, _, log, steps_to_target in own:
             facts = [run.config.seed, scores["step"], log[-1]["seconds"] if log else None, steps_to_target]
             aps = [scores["map"], *scores["ap_by_iou"], *scores["ap_by_iou_all_point"]]
-            rows.append([name, *facts, *aps])
+            rows.append([name, *facts, *aps, *map(scores.get, COSTS)])
     return csv_text(rows)
 
 

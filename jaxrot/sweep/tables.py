@@ -47,8 +47,8 @@ def read_results(sweep: Sweep, runs: Sequence[Run]) -> Results:
 
 
 def build_tables(sweep: Sweep, results: Results) -> list[Table]:
-    """The scores, their differences, the steps to the target if there is one, and AP by IoU."""
-    tables = [_scores(sweep, results), _differences(sweep, results)]
+    """The scores, their differences, the costs, the steps to the target if there is one, and AP by IoU."""
+    tables = [_scores(sweep, results), _differences(sweep, results), _costs(results)]
     tables += [_convergence(sweep, results)] if sweep.target_ap50 else []
     tables += [_by_iou(results, "ap_by_iou", "11-point"), _by_iou(results, "ap_by_iou_all_point", "all-point")]
     return [table for table in tables if table.lines]
@@ -79,6 +79,21 @@ def _differences(sweep: Sweep, results: Results) -> Table:
         "are within noise. Intervals cover the seeds, not the choice of images, and each stands alone."
     )
     return Table("Differences", note, ["Row", "Against", *SCORES.values()], lines)
+
+
+def _costs(results: Results) -> Table:
+    def cell(own: Sequence[Result], key: str, unit: float, digits: int) -> str:
+        return _spread([r.scores[key] / unit for r in own if r.scores.get(key) is not None], digits)
+
+    lines = [
+        [name, cell(own, "step", 1, 0), cell(own, "parameters", 1e6, 2), cell(own, "scene_seconds", 1e-3, 1)]
+        for name, own in results.items()
+        if own
+    ]
+    note = (
+        "A scene's time runs from its file to its merged detections, once all is compiled, where the run was trained."
+    )
+    return Table("Costs", note, ["Row", "Steps", "Parameters, millions", "Milliseconds a scene"], lines)
 
 
 def _convergence(sweep: Sweep, results: Results) -> Table:

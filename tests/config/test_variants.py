@@ -3,6 +3,7 @@
 import pytest
 
 from jaxrot.config.loading import load_config
+from jaxrot.config.stored import differences
 
 CONFIG = """
 from jaxrot.config.schema import default_config
@@ -64,3 +65,8 @@ def test_a_users_head_shrinks_itself_after_the_shared_settings(tmp_path, variant
 def test_a_subclass_shrinks_as_its_head_does_on_a_backbone_that_cannot_be_steerable(tmp_path):
     head = with_parts(tmp_path, "mine.py:Retina", "cpu").model.retinanet
     assert (head.width, head.depth, head.steerable) == (64, 2, False)
+
+
+def test_cpu_fit_of_a_tiled_recipe_is_what_a_recipe_that_fits_its_images_gets():
+    fitted, hrsc = (load_config(spec)[0] for spec in ("retinanet_constraint:cpu_fit", "retinanet_constraint_hrsc:cpu"))
+    assert differences(fitted, hrsc).keys() == {"data.name", "data.protocol", "train.epochs"}

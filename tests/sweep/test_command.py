@@ -49,6 +49,7 @@ def sweep(tmp_path, scenes, monkeypatch, capsys):
         by_iou = [ap50 * (1 - 0.08 * k) for k in range(10)]
         scores = {"ap50": ap50, "ap75": by_iou[5], "map": sum(by_iou) / 10, "ap_by_iou": by_iou}
         facts = {"ap_by_iou_all_point": by_iou, "split": "val", "scenes": 1, "step": 200, "warnings": []}
+        facts |= {"parameters": 1_250_000 * key[0], "scene_seconds": 0.02 + 0.001 * key[1]}
         return None if config.data.name == "unlabelled" else scores | facts
 
     def sweep(*flags, rows=ROWS, more="", data=scenes):
@@ -73,11 +74,20 @@ def test_the_tables_hold_means_spreads_and_differences(sweep):
     # The standard error is √(2/3), and t is 2.776 at four degrees of freedom.
     assert ["+ SA³", "Two stages", "+20.0 ± 2.3 *", "+12.0 ± 1.4 *", "+12.8 ± 1.5 *"] in done.lines
     assert ["+ SA³", "3 of 3", "98 ± 2", "Two stages", "-33 ± 5 *"] in done.lines  # 60 / 0.61 against 60 / 0.41
+    assert ["+ SA³", "200 ± 0", "3.75 ± 0.00", "21.0 ± 1.0"] in done.lines
     assert ["0.95", "11.5 ± 0.3", "17.1 ± 0.3"] in done.lines
     assert (sweep.root / "table.md").read_text(encoding="utf-8") == done.out
     page = (sweep.root / "report.html").read_text(encoding="utf-8")
     assert "42.94" in page and page.count("<polyline") == 10 and "<polygon" in page
     assert Workdir(sweep.root / "sa3/seed-2").read_config().seed == 2
+
+
+def test_a_row_may_have_a_base_of_its_own_beside_the_sweep(sweep, tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "configs/faster_rcnn_obb.py", tmp_path / "other.py")
+    rows = '[Row("a"), Row("b", base="other.py:cpu"), Row("c", "model.roi.stages=3", base="other.py:cpu")]'
+    assert sweep("--seeds=0", "--config.train.minutes=2", rows=rows).trained == [(2, 0), (1, 0), (3, 0)]
+    saved = Workdir(sweep.root / "c/seed-0").read_config()
+    assert (saved.model.backbone.steerable, saved.train.minutes, saved.train.steps) == (False, 2, None)
 
 
 def test_a_stopped_sweep_goes_on_where_it_was(sweep):
@@ -141,6 +151,7 @@ def test_a_sweep_of_an_earlier_format_goes_on(sweep):
     for path in sweep.root.glob("*/*/sweep.json"):
         record = json.loads(path.read_text())
         config = {key: value for key, value in flatten(record["config"]).items() if key not in _ADDED_AFTER[2]}
+        del record["scores"]["parameters"], record["scores"]["scene_seconds"]
         path.write_text(json.dumps(record | {"format_version": 2, "config": config}))
     done = sweep("--seeds=0,1")
     assert done.trained == [(2, 1), (3, 1)], done.err
