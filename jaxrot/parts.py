@@ -1,10 +1,10 @@
-"""What a head, a backbone or a loss of your own is written with. docs/extending.md describes it."""
+"""What a head, a neck, a backbone or a loss of your own is written with. docs/extending.md describes it."""
 
 from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.mmrotate.counterpart import Counterpart, DetectorCounterpart
-from jaxrot.config.part_types import BackboneConfig, ClassLayout, DataStats, HeadConfig, LossConfig
+from jaxrot.config.part_types import BackboneConfig, ClassLayout, DataStats, HeadConfig, LossConfig, NeckConfig
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, SHARE, THRESHOLD, Rule, one_of, setting
-from jaxrot.models.interfaces import Backbone, FeatureSpec, Head
+from jaxrot.models.interfaces import Backbone, FeatureSpec, Head, Neck
 from jaxrot.ops.structures import Candidates, Mean, Targets
 
 __all__ = [
@@ -24,6 +24,8 @@ __all__ = [
     "HeadConfig",
     "LossConfig",
     "Mean",
+    "Neck",
+    "NeckConfig",
     "Rule",
     "Targets",
     "WeightsFile",

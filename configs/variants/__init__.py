@@ -1,13 +1,13 @@
 """The variants that every config has: `:demo`, `:cpu`, `:cpu_fit` and `:submit`.
 
-This folder sets what holds for any detector. A backbone and a head shrink themselves, in their settings' `shrink`,
+This folder sets what holds for any detector. The network's parts shrink themselves, in their settings' `shrink`,
 and a config can change what it likes after `apply_variant`.
 """
 
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.config.parts import backbone_config, head_config
+from jaxrot.config.parts import backbone_config, head_config, neck_config
 from jaxrot.configs.variants import proposals
 
 
@@ -25,6 +25,7 @@ def apply_variant(config: ConfigDict, variant: str) -> ConfigDict:
     if variant in ("demo", "cpu"):
         proposals.shrink(config, variant)
         backbone_config(config).shrink(config, variant)
+        neck_config(config).shrink(config, variant)
         head_config(config).shrink(config, variant)
     return config
 

@@ -47,7 +47,7 @@ class Workdir:
         return [path for path in (*files, self.min_scores, *self.code_folders()) if os.path.lexists(path)] + saved
 
     def code_folders(self) -> list[Path]:
-        """Where the files of a user's head, backbone and loss are kept."""
+        """Where the files of a user's head, neck, backbone and loss are kept."""
         return [self.code / role.name for role in ROLES]
 
     def check_has_weights(self) -> None:

@@ -7,7 +7,6 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from data_pipeline.labels.options import BOX_FORMS
-from jaxrot.config.model import PyramidConfig
 from jaxrot.config.open_keys import OPEN_KEYS
 from jaxrot.config.parts import HEAD, ROLES, shipped_heads
 from jaxrot.config.schema import default_config
@@ -62,8 +61,7 @@ def _problems(config: ConfigDict) -> Iterator[tuple[str, str]]:
     values = flatten(config)
     roles = [role for role in ROLES if not config[role.key].startswith(UNTRUSTED)]
     parts = [(HEAD, head) for head in shipped_heads()] + [(role, role.defaults(config[role.key])) for role in roles]
-    fields = [*walk(PyramidConfig(), "model.pyramid.")]
-    fields += [field for role, part in parts for field in walk(part, role.prefix(part))]
+    fields = [field for role, part in parts for field in walk(part, role.prefix(part))]
     defaults = flatten(default_config()) | {key: usual for key, usual, _ in fields}
     rules = {key: uses["rule"] for key, _, uses in fields if uses.get("rule")}
     rules |= {section + name: rule for rule, section, names in _RULES for name in names.split()}

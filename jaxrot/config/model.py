@@ -1,25 +1,8 @@
-"""The `model` section. The keys of its head and backbone are defined beside those."""
-
-import dataclasses
+"""The `model` section. The keys of its head, neck and backbone are defined beside those."""
 
 from ml_collections import ConfigDict
 
-from jaxrot.config.parts import BackboneSection, ModelSection
-from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, one_of, setting, to_section
-
-
-@dataclasses.dataclass(frozen=True)
-class PyramidConfig:
-    """`model.pyramid`."""
-
-    channels: int = setting(256, POSITIVE)
-    passes: int = setting(0, NOT_NEGATIVE)  # bottom-up passes after the top-down one: 0 is (Re)FPN, 1 is ReBiFPN
-    first_level: int = setting(2, one_of(2, 3, 4))  # the finest level has stride 2**first_level
-    # Above the backbone's coarsest output, to make five: "subsample", or strided convolutions on the backbone or on the
-    # pyramid; or "none".
-    extra_levels: str = setting("subsample", one_of("subsample", "on_backbone", "on_pyramid", "none"))
-    upsample: str = setting("nearest", one_of("nearest", "bilinear"))
-    norm: bool = False  # batch norms and ReLUs, and each level is passed down after its 3 × 3 layer
+from jaxrot.config.parts import BackboneSection, ModelSection, NeckSection
 
 
 def defaults() -> ConfigDict:
@@ -27,5 +10,5 @@ def defaults() -> ConfigDict:
     c = ModelSection().with_part("two_stage")
     c.dtype = "auto"  # "float32" or "bfloat16"; "auto" takes bfloat16 on accelerators that have it
     c.backbone = BackboneSection().with_part("resnet")
-    c.pyramid = to_section(PyramidConfig())
+    c.pyramid = NeckSection().with_part("fpn")
     return c

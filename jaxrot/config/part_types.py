@@ -1,4 +1,4 @@
-"""The settings of a head, a backbone and a loss: what a part may say about itself. Only `build` is required."""
+"""The settings of a head, a neck, a backbone and a loss: what a part may say about itself. Only `build` is required."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.config.settings import walk
+from jaxrot.config.settings import POSITIVE, one_of, setting, walk
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class PartConfig:
         yield from ()
 
     def shrink(self, config: ConfigDict, variant: str) -> None:
-        """Sets what this head or backbone needs for the variant "demo" or "cpu": its own keys, and any others."""
+        """Sets what this part of a network needs for the variant "demo" or "cpu": its own keys, and any others."""
 
     def inherited(self, source: Mapping[str, Any]) -> list[str]:
         """The fields that fine-tuning takes from a `source` with this part, whose values are given by dotted name.
@@ -90,6 +90,23 @@ class HeadConfig(PartConfig):
     def build(self, spec: Any, num_classes: int, box_loss: Any) -> Any:
         """The `Head` for features of this `FeatureSpec`."""
         raise InputError(f"{type(self).__name__} is no head: it has no build(spec, num_classes, box_loss).")
+
+
+@dataclasses.dataclass(frozen=True)
+class NeckConfig(PartConfig):
+    """What `model.pyramid.kind` names. Its keys are `model.pyramid.*`."""
+
+    head_relies_on: ClassVar[tuple[str, ...]] = ("first_level",)  # fields that fine-tuning inherits with the head alone
+
+    channels: int = setting(256, POSITIVE)  # of every level
+    first_level: int = setting(2, one_of(2, 3, 4))  # the finest level has stride 2**first_level
+
+    def inherited(self, source: Mapping[str, Any]) -> list[str]:
+        return [name for name in super().inherited(source) if name not in self.head_relies_on]
+
+    def build(self, spec: Any) -> Any:
+        """The `Neck` on a backbone of this `FeatureSpec`."""
+        raise InputError(f"{type(self).__name__} is no neck: it has no build(spec).")
 
 
 @dataclasses.dataclass(frozen=True)

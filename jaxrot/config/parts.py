@@ -1,6 +1,6 @@
-"""Naming a head, a backbone or a loss, which gives the config that part's keys.
+"""Naming a head, a neck, a backbone or a loss, which gives the config that part's keys.
 
-A shipped head or backbone is a package in jaxrot/models whose `Config` is its settings. It imports JAX only to build.
+A shipped part of a network is a package in jaxrot/models whose `Config` is its settings. It imports JAX only to build.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.config import user_code
-from jaxrot.config.part_types import BackboneConfig, HeadConfig, LossConfig, PartConfig
+from jaxrot.config.part_types import BackboneConfig, HeadConfig, LossConfig, NeckConfig, PartConfig
 from jaxrot.config.settings import flatten, from_section, to_section, walk
 
 
@@ -69,12 +69,17 @@ class Role(NamedTuple):
 
 HEAD = Role("head", "model", "kind", HeadConfig, "heads")
 BACKBONE = Role("backbone", "model.backbone", "kind", BackboneConfig, "backbones")
+NECK = Role("neck", "model.pyramid", "kind", NeckConfig, "necks")
 LOSS = Role("loss", "loss", "name", LossConfig)
-ROLES = (HEAD, BACKBONE, LOSS)
+ROLES = (HEAD, NECK, BACKBONE, LOSS)
 
 
 def head_config(config: ConfigDict) -> HeadConfig:
     return HEAD.read(config)
+
+
+def neck_config(config: ConfigDict) -> NeckConfig:
+    return NECK.read(config)
 
 
 def backbone_config(config: ConfigDict) -> BackboneConfig:
@@ -87,8 +92,8 @@ def shipped_heads() -> list[HeadConfig]:
 
 
 def adjustable_keys(config: ConfigDict) -> list[str]:
-    """The keys of the head and the backbone on which their weights do not depend."""
-    parts = ((role, role.read(config)) for role in (HEAD, BACKBONE))
+    """The keys of the network's parts on which their weights do not depend."""
+    parts = ((role, role.read(config)) for role in (HEAD, NECK, BACKBONE))
     return [key for role, part in parts for key, _, uses in walk(part, role.prefix(part)) if uses.get("adjustable")]
 
 
@@ -155,6 +160,10 @@ class PartSection(ConfigDict):
 
 class ModelSection(PartSection):
     role = HEAD
+
+
+class NeckSection(PartSection):
+    role = NECK
 
 
 class BackboneSection(PartSection):

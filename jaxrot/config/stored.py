@@ -59,6 +59,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "augment.balance": 0.0,
     },
     3: {
+        "model.pyramid.kind": "fpn",
         "augment.mosaic": 0.0,
         "augment.mixup": 0.0,
         "augment.mix_until": 0.9,

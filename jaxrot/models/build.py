@@ -11,13 +11,10 @@ from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot.config.parts import backbone_config, head_config
+from jaxrot.config.parts import backbone_config, head_config, neck_config
 from jaxrot.losses import build_box_loss
 from jaxrot.models.detection_model import DetectionModel
 from jaxrot.models.interfaces import Backbone, FeatureSpec
-from jaxrot.models.layers import LayerFactory
-from jaxrot.models.necks.pyramid import Pyramid
-from jaxrot.ops.roi_align import ORIENTATIONS
 from jaxrot.ops.selection import Selection
 from jaxrot.target import current_target
 
@@ -29,8 +26,7 @@ def build_model(config: ConfigDict) -> DetectionModel:
     backbone = build_backbone(config)
     spec = backbone.spec
     _check_fit(config, spec)
-    factory = LayerFactory(spec.orientations == ORIENTATIONS, compute_dtype(config.model.dtype), spec.exact)
-    pyramid = Pyramid(factory, **config.model.pyramid, top_level=spec.strides[-1].bit_length() - 1)
+    pyramid = neck_config(config).build(dataclasses.replace(spec, dtype=compute_dtype(config.model.dtype)))
     box_loss = build_box_loss(**config.loss.to_dict())
     settings = head_config(config).with_headings() if config.data.heading else head_config(config)
     head = settings.build(pyramid.spec(spec), len(config.data.classes), box_loss)
@@ -51,8 +47,6 @@ def _check_fit(config: ConfigDict, spec: FeatureSpec) -> None:
             f"The backbone's strides are {spec.strides}, and the pyramid needs {2**pyramid.first_level} and each "
             "double of it up to the last. Set model.pyramid.first_level to suit, or resize the backbone's outputs."
         )
-    if spec.orientations == ORIENTATIONS and pyramid.channels % ORIENTATIONS:
-        raise InputError(f"model.pyramid.channels is {pyramid.channels}. A steerable network needs a multiple of 8.")
     for key, sides in {"data.tile": config.data.tile, "augment.crop": (max(config.augment.crop, 0),)}.items():
         if any(side % spec.multiple for side in sides):
             raise InputError(f"{key} is {config[key]}. This backbone needs multiples of {spec.multiple}.")

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from data_pipeline.errors import InputError
-from jaxrot.models.interfaces import Backbone, Head
-from jaxrot.models.necks.pyramid import Pyramid
+from jaxrot.models.interfaces import Backbone, Head, Neck
 from jaxrot.ops.selection import Selection, detect
 from jaxrot.ops.structures import Detections, Means, Targets
 
@@ -22,14 +21,14 @@ class DetectionModel(nn.Module):
     """
 
     backbone: Backbone
-    pyramid: Pyramid
+    pyramid: Neck
     head: Head
     selection: Selection
 
     @property
     def normalises_over_batch(self) -> bool:
         """Whether a training pass takes statistics over all images, and so over all devices. It may, unless told."""
-        return self.pyramid.norm or not getattr(self.backbone, "frozen_statistics", False)
+        return not all(getattr(part, "frozen_statistics", False) for part in (self.backbone, self.pyramid))
 
     @nn.nowrap
     def with_room(self, factor: int) -> "DetectionModel":

@@ -1,4 +1,4 @@
-"""What the detection model asks of a backbone and a head, which are Linen modules."""
+"""What the detection model asks of a backbone, a neck and a head, which are Linen modules."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -42,6 +42,14 @@ class Backbone(Protocol):
 
     def is_frozen(self, path: tuple[str, ...]) -> bool:
         """Whether the parameter at `path`, such as ("stem", "kernel"), is kept from training."""
+
+
+class Neck(Protocol):
+    def spec(self, backbone: FeatureSpec) -> FeatureSpec:
+        """Its levels, on a backbone's outputs."""
+
+    def __call__(self, stages: list[jax.Array], train: bool = False) -> list[jax.Array]:
+        """The backbone's outputs -> the pyramid's levels, finest first."""
 
 
 class Head(Protocol):

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from data_pipeline.dataset import Scene
 from data_pipeline.errors import InputError
 from data_pipeline.images import Radiometry, open_image
-from jaxrot.config.parts import BACKBONE, HEAD
+from jaxrot.config.parts import BACKBONE, HEAD, NECK, neck_config
 from jaxrot.config.settings import walk
 from jaxrot.config.stored import differences
 from jaxrot.losses import build_box_loss
@@ -30,8 +30,8 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
     """`config` with the settings that the weights of `source` need, apart from the `chosen` keys."""
     config = copy.deepcopy(config)
     chosen = {*chosen, *(key for deciding in chosen for key in _DECIDES.get(deciding, ()))}
-    keys = ["model.pyramid.upsample"]
-    for role in (role for role in (BACKBONE, HEAD) if role.same(config, source)):
+    keys = []
+    for role in (role for role in (BACKBONE, NECK, HEAD) if role.same(config, source)):
         part = role.read(config)
         prefix, values = role.prefix(part), role.stored_values(source, part)
         keys += [prefix + name for name in part.inherited(values) if name in values]
@@ -39,7 +39,9 @@ def inherit(config: ConfigDict, source: ConfigDict, chosen: Collection[str] = ()
         chosen |= {f"{key.rpartition('.')[0]}.{decided}" for key, decided in deciding if key in chosen}
     keys += ["data.resolution"] * (source.data.resolution is not None)
     if HEAD.same(config, source):
-        keys += ["model.pyramid.first_level", "model.pyramid.extra_levels"]
+        keys += [
+            f"{NECK.section}.{name}" for name in neck_config(config).head_relies_on if name in source.model.pyramid
+        ]
         if source.data.fit == config.data.fit:
             keys += ["data.tile"] if source.data.fit else ["data.scales", "data.long_scales"]
     keys += ["model.pyramid.channels"] * (config.model.pyramid.channels is None)

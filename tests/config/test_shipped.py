@@ -11,7 +11,7 @@ import pytest
 
 from data_pipeline.batch import Batch
 from jaxrot.config.loading import load_config
-from jaxrot.config.parts import BACKBONE
+from jaxrot.config.parts import BACKBONE, NECK
 from jaxrot.config.schema import default_config
 from jaxrot.config.settings import flatten
 from jaxrot.config.stored import config_from_dict
@@ -60,6 +60,6 @@ def test_the_training_step_traces(name, variant):
 
 def test_every_config_key_is_in_the_docs():
     text = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    configs = [load_config("redet", [f"{BACKBONE.key}={name}"])[0] for name in BACKBONE.shipped()]
+    configs = [load_config("redet", [f"{role.key}={name}"])[0] for role in (BACKBONE, NECK) for name in role.shipped()]
     keys = {re.sub(r"stage\d", "stageN", key) for config in configs for key in flatten(config)}
     assert sorted(key for key in keys if f"`{key}`" not in text) == []

@@ -8,6 +8,7 @@ from benchmarks.speed import networks
 from data_pipeline.dataset import open_dataset
 from data_pipeline.dataset.generated import generate_dataset
 from data_pipeline.errors import InputError
+from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.config.loading import load_config
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.models.interfaces import FeatureSpec
@@ -40,6 +41,24 @@ class Embedding(nn.Module):
         return [nn.Conv(8, (self.side,) * 2, self.side, name="patches")(images)]
 
 @dataclasses.dataclass(frozen=True)
+class Through:
+    gain: float = 1.0
+
+    def build(self, spec):
+        return Scaling(self.gain)
+
+class Scaling(nn.Module):
+    gain: float
+
+    @nn.nowrap
+    def spec(self, backbone):
+        return backbone
+
+    @nn.compact
+    def __call__(self, stages, train=False):
+        return [x * self.param("scale", nn.initializers.constant(self.gain), ()) for x in stages]
+
+@dataclasses.dataclass(frozen=True)
 class Flat:
     def build(self, spec, num_classes, box_loss):
         return FlatHead()
@@ -66,6 +85,17 @@ def test_a_backbone_with_one_stride_trains_under_a_shipped_head(configure, name)
     after, _ = jax.eval_shape(step.__call__, state, *networks.step_arguments(networks.noise_batch(config)))
     trained = [path for path in state["optimizer"]["momentum"] if path.startswith("backbone")]
     assert after == state and trained == ["backbone/patches/kernel"]
+
+
+def test_a_users_neck_has_its_own_keys_and_is_kept_with_the_run(configure, tmp_path):
+    config = configure("retinanet", "model.pyramid.kind=mine.py:Through", "model.pyramid.gain=2")
+    assert set(config.model.pyramid) == {"kind", "channels", "first_level", "gain"}
+    workdir = Workdir(tmp_path / "run")
+    workdir.write_config(config)
+    with pytest.raises(InputError, match="--trust-code"):
+        workdir.open_config(trust_code=False)
+    model = build_model(workdir.open_config(trust_code=True))
+    assert model.pyramid.gain == 2 and list(variable_shapes(model)["params"]["pyramid"]) == ["scale"]
 
 
 def test_a_derived_tile_suits_the_backbone(configure, tmp_path):

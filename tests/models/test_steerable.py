@@ -5,7 +5,7 @@ import pytest
 from jaxrot.models.backbones.resnet.network import ResNet
 from jaxrot.models.layers import BatchNorm, LayerFactory, SteerableConv
 from jaxrot.models.layers.basis import steerable_basis
-from jaxrot.models.necks.pyramid import Pyramid
+from jaxrot.models.necks.fpn.network import Pyramid
 
 
 @pytest.fixture(autouse=True)

@@ -1,1 +1,1 @@
-"""Networks from a backbone's features to a pyramid."""
+"""Networks from a backbone's features to a pyramid. Each folder holds one, with its settings."""

@@ -17,10 +17,9 @@ from jaxrot.checkpoints.weights.mmrotate.stored_config import Stored, parse_stor
 from jaxrot.checkpoints.weights.state_dict import load_state_dict
 from jaxrot.config import user_code
 from jaxrot.config.checks import check_config
-from jaxrot.config.parts import BACKBONE, HEAD, Role, head_config, shipped_heads
+from jaxrot.config.parts import BACKBONE, HEAD, NECK, Role, head_config, shipped_heads
 from jaxrot.losses import build_box_loss
 from jaxrot.models.build import Variables, build_model, variable_shapes
-from jaxrot.models.necks.mmrotate import FPN
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ def find_counterparts(
     detector = _identify(config, file, stored)(config, file, stored)
     if type(detector) not in head_config(config).mmrotate():
         raise _another_model(detector, [f"{HEAD.key}={config[HEAD.key]}"])
-    return detector, {"backbone": _part(BACKBONE, detector), "pyramid": FPN(config, file, stored), "head": detector}
+    return detector, {"backbone": _part(BACKBONE, detector), "pyramid": _part(NECK, detector), "head": detector}
 
 
 def _part(role: Role, detector: DetectorCounterpart) -> Counterpart:

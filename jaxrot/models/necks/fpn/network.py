@@ -5,9 +5,9 @@ import dataclasses
 import flax.linen as nn
 import jax
 
-from jaxrot.config.model import PyramidConfig
 from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.models.layers import LayerFactory
+from jaxrot.models.necks.fpn import FPNConfig
 from jaxrot.ops.resampling import double
 
 _LEVELS = 5
@@ -17,17 +17,21 @@ class Pyramid(nn.Module):
     """Level l has stride 2**l. Layers are named by the level that they produce."""
 
     factory: LayerFactory
-    channels: int = PyramidConfig.channels
-    passes: int = PyramidConfig.passes
-    first_level: int = PyramidConfig.first_level
-    extra_levels: str = PyramidConfig.extra_levels
-    upsample: str = PyramidConfig.upsample
-    norm: bool = PyramidConfig.norm
+    channels: int = FPNConfig.channels
+    passes: int = FPNConfig.passes
+    first_level: int = FPNConfig.first_level
+    extra_levels: str = FPNConfig.extra_levels
+    upsample: str = FPNConfig.upsample
+    norm: bool = FPNConfig.norm
     top_level: int = 5  # that of the backbone's last output
 
     @property
     def strides(self) -> tuple[int, ...]:
         return tuple(2**level for level in range(self.first_level, self._end))
+
+    @property
+    def frozen_statistics(self) -> bool:
+        return not self.norm
 
     @property
     def _end(self) -> int:
