@@ -12,6 +12,7 @@ from jaxrot.ops.structures import Detections, Means, Targets
 
 IMAGENET_MEAN = np.array([123.675, 116.28, 103.53], np.float32)
 IMAGENET_STD = np.array([58.395, 57.12, 57.375], np.float32)
+_BACKBONE_STREAM = 2**31 - 1  # past any number of keys that a head would split one of its own into
 
 
 class DetectionModel(nn.Module):
@@ -36,9 +37,10 @@ class DetectionModel(nn.Module):
         head = self.head.with_room(factor) if hasattr(self.head, "with_room") else self.head
         return self.clone(head=head, selection=self.selection.with_room(factor))
 
-    def features(self, images: jax.Array, train: bool = False) -> list[jax.Array]:
-        """The pyramid's levels."""
-        maps, spec = self.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train), self.backbone.spec
+    def features(self, images: jax.Array, train: bool = False, keys: jax.Array | None = None) -> list[jax.Array]:
+        """The pyramid's levels. `keys` [B] are for a backbone that `takes_keys`."""
+        drawing = {"keys": keys} if getattr(self.backbone, "takes_keys", False) else {}
+        maps, spec = self.backbone((images - IMAGENET_MEAN) / IMAGENET_STD, train, **drawing), self.backbone.spec
         sides = np.array(images.shape[1:3])
         wanted = [(*(-(-sides // s)).tolist(), c) for s, c in zip(spec.strides, spec.channels, strict=True)]
         if (found := [x.shape[1:] for x in maps]) != wanted:
@@ -60,7 +62,8 @@ class DetectionModel(nn.Module):
         boxes = jnp.where(targets.valid[..., None], targets.boxes, jnp.array([0.0, 0.0, 1.0, 1.0, 0.0]))
         headings = None if targets.headings is None else jnp.where(targets.valid, targets.headings, 0.0)
         targets = Targets(boxes, jnp.where(targets.valid, targets.labels, 0), targets.valid, headings)
-        return self.head.losses(self.features(images, train=True), extents, targets, keys, progress)
+        backbone_keys = jax.vmap(jax.random.fold_in, (0, None))(keys[:, -1], _BACKBONE_STREAM)
+        return self.head.losses(self.features(images, True, backbone_keys), extents, targets, keys, progress)
 
     def detect(self, images: jax.Array, extents: jax.Array) -> Detections:
         """Each image's detections, in its own pixels."""

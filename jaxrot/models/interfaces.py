@@ -33,6 +33,8 @@ class FeatureSpec:
 
 
 class Backbone(Protocol):
+    """If it sets `takes_keys`, it is also called with `keys`: in training, a random key for each image."""
+
     @property
     def spec(self) -> FeatureSpec:
         """Its outputs. Each stride is twice the one before."""

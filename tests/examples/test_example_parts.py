@@ -1,4 +1,4 @@
-"""The example head, backbone and loss. The backbone's weights are downloaded from the Hugging Face hub, once."""
+"""The example head, backbone and loss."""
 
 import shutil
 from pathlib import Path
@@ -6,14 +6,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-import scipy.special
+import safetensors.numpy
 
 import jaxrot
 from benchmarks.speed import networks
 from data_pipeline.errors import InputError
-from jaxrot.checkpoints.weights import hub
 from jaxrot.checkpoints.weights.backbone import load_backbone_weights
-from jaxrot.checkpoints.weights.files import read_weights
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
 from jaxrot.config.loading import load_config
@@ -25,7 +23,7 @@ from jaxrot.training.experiment import build_train_step
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.parametrize("name", ["centre", "convnext", "corner"])
+@pytest.mark.parametrize("name", ["centre", "vgg", "corner"])
 def test_each_configs_training_step_traces(name):
     config, _ = load_config(f"{EXAMPLES}/{name}_config.py:demo", ["model.head.side=20"] * (name == "centre"))
     config.data.classes = ("a", "b")
@@ -43,43 +41,24 @@ def test_the_loss_follows_its_setting(knee, wanted):
     assert found == pytest.approx(wanted)  # Every corner is 2 pixels off, and √area is 4.
 
 
-def plain_convnext(tensors, x):
-    """Each stage's output for one image [H, W, 3], in NumPy and straight from timm's tensors."""
+def test_the_backbone_reads_torchvisions_names_and_their_shapes_are_checked(tmp_path):
+    random, tensors, widths = np.random.default_rng(0), {}, (3, 8, 16, 32, 32, 64, 64, 64, 64)
+    for index, inputs, outputs in zip((0, 4, 8, 11, 15, 18, 22, 25), widths, widths[1:], strict=False):  # VGG-11's
+        tensors[f"features.{index}.weight"] = random.random((outputs, inputs, 3, 3))
+        for name in (f"{index}.bias", *(f"{index + 1}.{k}" for k in ("weight", "bias", "running_mean", "running_var"))):
+            tensors[f"features.{name}"] = random.random(outputs)
+    safetensors.numpy.save_file(tensors, tmp_path / "vgg.safetensors")
+    config, _ = load_config(f"{EXAMPLES}/vgg_config.py:demo", [f"model.backbone.weights={tmp_path}/vgg.safetensors"])
+    shapes = jax.eval_shape(build_backbone(config).init, jax.random.key(0), np.zeros((1, 32, 32, 3), np.float32))
+    shapes = {kind: {"backbone": tree} for kind, tree in shapes.items()}
+    loaded = load_backbone_weights(config, shapes)
+    kernel = loaded["params"]["backbone"]["conv3_1"]["kernel"]
+    np.testing.assert_allclose(kernel[0, 2, 5, 7], tensors["features.18.weight"][7, 5, 0, 2], rtol=1e-6)
+    variance = loaded["batch_stats"]["backbone"]["norm4_1"]["var"]
+    np.testing.assert_allclose(variance, tensors["features.26.running_var"], rtol=1e-6)
 
-    def layer(name, x):
-        weight = tensors[f"{name}.weight"]
-        if weight.ndim == 1:
-            y = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6) * weight
-        elif weight.shape[1] == 1:
-            windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((3, 3), (3, 3), (0, 0))), (7, 7), (0, 1))
-            y = np.einsum("yxcij,cij->yxc", windows, weight[:, 0])
-        else:
-            side = weight.shape[-1]
-            y = np.einsum("yixjc,ocij->yxo", x.reshape(len(x) // side, side, -1, side, x.shape[-1]), weight)
-        return y + tensors[f"{name}.bias"]
-
-    for stage, blocks in enumerate((2, 2, 6, 2)):
-        first = f"stages.{stage}.downsample" if stage else "stem"
-        x = layer(f"{first}.1", layer(f"{first}.0", x))
-        for block in (f"stages.{stage}.blocks.{number}" for number in range(blocks)):
-            y = layer(f"{block}.mlp.fc1", layer(f"{block}.norm", layer(f"{block}.conv_dw", x)))
-            x = x + layer(f"{block}.mlp.fc2", y * scipy.special.ndtr(y)) * tensors[f"{block}.gamma"]
-        yield x
-
-
-def test_the_backbone_computes_what_its_published_weights_do():
-    config, _ = load_config(f"{EXAMPLES}/convnext_config.py:demo", ["model.dtype=float32"])
-    backbone, image = build_backbone(config), np.float32(np.random.default_rng(0).normal(size=(1, 64, 32, 3)))
-    shapes = {"params": {"backbone": jax.eval_shape(backbone.init, jax.random.key(0), image)["params"]}}
-    params = load_backbone_weights(config, shapes)["params"]["backbone"]
-    with jax.default_matmul_precision("highest"):
-        found = jax.jit(backbone.apply)({"params": params}, image)
-    tensors = read_weights(hub.fetch(config.model.backbone.weights)).tensors
-    for ours, wanted in zip(found, plain_convnext(tensors, np.float64(image[0])), strict=True):
-        np.testing.assert_allclose(ours[0], wanted, atol=1e-3 * np.abs(wanted).max())
-
-    shapes["params"]["backbone"]["stem"]["bias"] = np.zeros(8)
-    with pytest.raises(InputError, match=r"stem\.bias has the shape \(40,\) and not \(8,\)"):
+    shapes["params"]["backbone"]["conv0_0"]["bias"] = np.zeros(4)
+    with pytest.raises(InputError, match=r"conv0_0\.bias has the shape \(8,\) and not \(4,\)"):
         load_backbone_weights(config, shapes)
 
 
@@ -88,12 +67,12 @@ def test_all_three_train_resume_export_and_predict_once_their_files_are_gone(tmp
     shutil.copytree(EXAMPLES, "mine")
     settings = (
         "model.kind=centre_head.py:CentreConfig loss.name=corner_loss.py:CornerLoss loss.options.knee=0.2 "
-        "model.head.width=8 model.head.cells=16 model.backbone.blocks=1,1,1,1 model.pyramid.channels=8 "
+        "model.head.width=8 model.head.cells=16 model.backbone.layers=1,1,1,1,1 model.pyramid.channels=8 "
         "data.generated_scenes=5 data.tile=64,64 data.gap=16 data.scales=0.5 train.steps=2 train.log_every=1 "
         "predict.room=1 predict.score_threshold=0"
     )
     flags = [f"--config.{setting}" for setting in settings.split()]
-    assert main(["train", "--config=mine/convnext_config.py:demo", "--data=scenes", "--workdir=run", *flags]) == 0
+    assert main(["train", "--config=mine/vgg_config.py:demo", "--data=scenes", "--workdir=run", *flags]) == 0
     shutil.rmtree("mine")
 
     run = Workdir("run")

@@ -17,6 +17,8 @@ SMALL += " predict.max_detections=64 data.scales=1.0"
 CASES = {
     "retinanet_constraint": "model.backbone.depth=18 model.backbone.width=8 model.pyramid.channels=8 "
     "model.pyramid.upsample=bilinear model.retinanet.depth=1 model.retinanet.width=8 model.retinanet.norm_groups=2",
+    "retinanet_convnext": "model.backbone.depths=1,1,1,1 model.backbone.widths=4,8,8,8 model.pyramid.channels=8 "
+    "model.retinanet.depth=0",
     "auto": "data.heading=True model.backbone.stem=8 model.backbone.widths=8,16 model.backbone.depths=1,0 "
     "model.pyramid.channels=8 model.exact.stages=1 model.exact.hidden=8 model.exact.min_score=0.0 "
     "model.pyramid.first_level=2 model.exact.finest_size=20.0 augment.crop=0 model.exact.dense.channels=8 "

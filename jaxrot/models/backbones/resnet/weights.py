@@ -1,20 +1,29 @@
-"""ImageNet weights: a torchvision or timm ResNet, or ReDet's ReResNet."""
+"""ImageNet weights: a ResNet from torchvision, timm or transformers, or ReDet's ReResNet."""
 
-import logging
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.names import TorchLayout
+from jaxrot.checkpoints.weights.pretrained import check_architecture, from_transformers
 from jaxrot.checkpoints.weights.state_dict import load_state_dict
 from jaxrot.models.backbones.resnet import BLOCKS, ResNetConfig
 
-logger = logging.getLogger(__name__)
-
-_CLASSIFIER = ("fc.", "head.")
+_CLASSIFIER = ("fc.", "head.", "classifier.")
 _DETECTOR = ("neck.", "rpn_head.", "roi_head.", "bbox_head.", "rbbox_head.")
-_REMEDY = "Give the weights of a torchvision or timm ResNet-18, -34, -50, -101 or -152, or of ReDet's ReResNet."
+_REMEDY = "Give a ResNet-18, -34, -50, -101 or -152 from torchvision, timm or transformers, or ReDet's ReResNet."
+_TRANSFORMERS = {  # its names, into torchvision's
+    r"^(resnet\.)?embedder\.embedder\.convolution": "conv1",
+    r"^(resnet\.)?embedder\.embedder\.normalization": "bn1",
+    **{rf"^(resnet\.)?encoder\.stages\.{index}\.layers": f"layer{index + 1}" for index in range(4)},
+    **{rf"layer\.{index}\.convolution": f"conv{index + 1}" for index in range(3)},
+    **{rf"layer\.{index}\.normalization": f"bn{index + 1}" for index in range(3)},
+    r"shortcut\.convolution": "downsample.0",
+    r"shortcut\.normalization": "downsample.1",
+}
+_BUILT = {"downsample_in_bottleneck": False, "downsample_in_first_stage": False, "hidden_act": "relu"}
 
 
 class ResNetLayout(TorchLayout):
@@ -42,26 +51,22 @@ def is_steerable(file: WeightsFile) -> bool:
 
 def architecture(settings: ResNetConfig, file: WeightsFile) -> dict[str, Any]:
     """The file's `steerable`, `depth` and `width`. Settings that do not follow their weights must have them already."""
-    found, asked = _architecture(_backbone(file)), vars(settings)
-    if settings.follow_weights:
-        logger.info("The backbone is a %s, as its weights are.", _describe(found))
-    elif flags := [f"--config.model.backbone.{key}={value}" for key, value in found.items() if asked[key] != value]:
-        raise InputError(
-            f"{settings.weights} holds a {_describe(found)}, and the config asks for a {_describe(asked)}. "
-            f"Give other weights, or set {' '.join(flags)}."
-        )
+    found = _architecture(_backbone(settings, file))
+    check_architecture(settings, found, _describe)
     return found
 
 
 def load_resnet(settings: ResNetConfig, file: WeightsFile, variables: dict[str, Any]) -> dict[str, Any]:
     template = {kind: {"backbone": tree} for kind, tree in variables.items()}
-    loaded = load_state_dict(_backbone(file), template, {"backbone": ResNetLayout(settings.steerable)}, _REMEDY)
+    layouts = {"backbone": ResNetLayout(settings.steerable)}
+    loaded = load_state_dict(_backbone(settings, file), template, layouts, _REMEDY)
     return {kind: tree["backbone"] for kind, tree in loaded.items()}
 
 
-def _backbone(file: WeightsFile) -> WeightsFile:
-    """The backbone's tensors, without their prefix, from the file of a classifier or of a detector."""
+def _backbone(settings: ResNetConfig, file: WeightsFile) -> WeightsFile:
+    """The backbone's tensors under torchvision's names, from the file of a classifier or of a detector."""
     kept = {name: value for name, value in file.tensors.items() if not name.startswith(_CLASSIFIER + _DETECTOR)}
+    kept = from_transformers(settings.weights, kept, _TRANSFORMERS, _BUILT)
     return file._replace(tensors={name.removeprefix("backbone."): value for name, value in kept.items()})
 
 
@@ -80,5 +85,5 @@ def _architecture(file: WeightsFile) -> dict[str, Any]:
     return {"steerable": steerable, "depth": depths[0], "width": file.tensors[stem].size * (8 if steerable else 1)}
 
 
-def _describe(backbone: dict[str, Any]) -> str:
+def _describe(backbone: Mapping[str, Any]) -> str:
     return f"{'Re' if backbone['steerable'] else ''}ResNet-{backbone['depth']} of width {backbone['width']}"
