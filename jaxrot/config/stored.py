@@ -63,6 +63,8 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "augment.mosaic": 0.0,
         "augment.mixup": 0.0,
         "augment.mix_until": 0.9,
+        "model.roi.adaptive_grid": False,
+        "model.rpn.keep_empty": False,
         "train.cosine_from": 0.0,
         "train.cosine_end": 0.0,
         "train.ema_rate": 0.0,

@@ -10,7 +10,7 @@ from jax import lax
 from jaxrot.ops.levels import Levels, blend_rows
 
 ORIENTATIONS = 8
-_POOLED_LEVELS = 4
+POOLED_LEVELS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +35,7 @@ class RoIAlign:
         The boxes receive no gradient.
         """
         cx, cy, w, h, angle = (lax.stop_gradient(boxes)[:, i, None, None] for i in range(5))
-        octave = jnp.floor(jnp.log2(jnp.sqrt(w * h) / self.finest_size + 1e-6))
-        level = jnp.clip(octave, 0, min(len(levels.shapes), _POOLED_LEVELS) - 1).astype(jnp.int32)
-        start, height, width, stride = levels.lookup(level)
+        start, height, width, stride = levels.lookup(choose_level(levels, w, h, self.finest_size))
 
         row, column, sub_row, sub_column = np.indices((self.size, self.size, self.grid, self.grid))
         u = self._fractions(column, sub_column) * jnp.maximum(w / stride, self.min_side)
@@ -54,6 +52,12 @@ class RoIAlign:
     def _fractions(self, bins: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """Where the samples lie along a side, from −½ to ½: [size², grid²]."""
         return ((bins + (samples + 0.5) / self.grid) / self.size - 0.5).reshape(self.size**2, -1)
+
+
+def choose_level(levels: Levels, w: jax.Array, h: jax.Array, finest_size: float) -> jax.Array:
+    """The level that suits RoIs of these sides: one up for each doubling of √area over `finest_size`."""
+    octave = jnp.floor(jnp.log2(jnp.sqrt(w * h) / finest_size + 1e-6))
+    return jnp.clip(octave, 0, min(len(levels.shapes), POOLED_LEVELS) - 1).astype(jnp.int32)
 
 
 def _neighbours(position: jax.Array, length: jax.Array) -> list[tuple[jax.Array, jax.Array]]:

@@ -12,7 +12,8 @@ from data_pipeline.errors import InputError
 from jaxrot import geometry
 from jaxrot.emitter import Graph, Value, dense, emit, to_model
 from jaxrot.inference.onnx.session import open_session
-from jaxrot.ops.levels import blend_rows
+from jaxrot.ops.adaptive_roi_align import AdaptiveRoIAlign
+from jaxrot.ops.levels import Levels, blend_rows
 from jaxrot.ops.max_pool import max_pool
 from jaxrot.target import PORTABLE, targeting
 
@@ -50,6 +51,13 @@ def check(function, *inputs):
 def conv(x, kernel=KERNEL, stride=1, padding="SAME", **options):
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout, **options)
+
+
+def test_adaptive_pooling():
+    levels, cells = Levels(((4, 5), (2, 2)), (4, 8)), MAP.reshape(1, -1, 8)
+    boxes = np.float32([[(9, 8, 17, 3, 0), (10, 8, 19, 15, 0), (0, 5, 0, 6, 0), (3, 14, 5, 7, 0)]])
+    check(lambda cells, boxes: jax.vmap(AdaptiveRoIAlign(1, 6.0), (0, None, 0))(cells, levels, boxes), cells, boxes)
+    check(lambda cells, boxes: AdaptiveRoIAlign(2, 20.0)(cells, levels, boxes), cells[0], boxes[0])
 
 
 def test_arithmetic():

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 
+from jaxrot.ops.adaptive_roi_align import AdaptiveRoIAlign
 from jaxrot.ops.levels import flatten_levels, read_neighbourhoods
 from jaxrot.ops.roi_align import RoIAlign, align_orientations
 
@@ -44,17 +45,18 @@ def bilinear(level, x, y):
     return sum(level[i, j] * (1 - abs(y - i)) * (1 - abs(x - j)) for i, j in cells)
 
 
-def loop(pooler, features, box):
+def loop(pooler, features, box, adaptive=False):
     cx, cy, w, h, angle = map(float, box)
     number = min(max(math.floor(math.log2(math.sqrt(w * h) / pooler.finest_size + 1e-6)), 0), 3)
-    stride, n, g = STRIDES[number], pooler.size, pooler.grid
+    stride, n = STRIDES[number], pooler.size
     cx, cy = ((c - pooler.pixel_offset) / stride - pooler.cell_offset for c in (cx, cy))
     w, h = max(w / stride, pooler.min_side), max(h / stride, pooler.min_side)
+    down, across = (math.ceil(side / n) if adaptive else pooler.grid for side in (h, w))
     out = np.zeros((n, n, 16))
-    for row, column, i, j in itertools.product(range(n), range(n), range(g), range(g)):
-        u, v = -w / 2 + (column + (j + 0.5) / g) * w / n, -h / 2 + (row + (i + 0.5) / g) * h / n
+    for row, column, i, j in itertools.product(range(n), range(n), range(down), range(across)):
+        u, v = -w / 2 + (column + (j + 0.5) / across) * w / n, -h / 2 + (row + (i + 0.5) / down) * h / n
         x, y = cx + u * math.cos(angle) - v * math.sin(angle), cy + u * math.sin(angle) + v * math.cos(angle)
-        out[row, column] += bilinear(features[number][0], x, y) / g**2
+        out[row, column] += bilinear(features[number][0], x, y) / (down * across)
     return out
 
 
@@ -65,6 +67,30 @@ def test_pooling_equals_a_plain_loop(target, name, seed):
     boxes[:3, 4] = 0
     wanted = [loop(POOLERS[name], features, box) for box in boxes]
     np.testing.assert_allclose(pool(POOLERS[name], features, boxes), wanted, atol=1e-4)
+
+
+def upright_boxes(rng):
+    """Some at random, and the hard ones: whole numbers of cells a bin, no area, and each level's largest blocks."""
+    boxes = random_boxes(rng, 6)
+    boxes[:, 2:] = np.minimum(boxes[:, 2:], (192, 192, 0)) * (1, 1, 0)
+    hard = [(40, 40, 36, 12), (0, 50, 0, 30), (96, 9, 192, 1.3), (96, 64, 192, 21), (96, 64, 270, 270), (9, 9, 0.1, 2)]
+    return np.vstack([boxes, np.pad(hard, ((0, 0), (0, 1)))], dtype=np.float32)
+
+
+@given(st.integers(0, 1000))
+def test_adaptive_pooling_equals_a_plain_loop(target, seed):
+    rng = np.random.default_rng(seed)
+    features, boxes = pyramid(rng), upright_boxes(rng)
+    wanted = [loop(POOLERS["aligned"], features, box, adaptive=True) for box in boxes]
+    np.testing.assert_allclose(pool(AdaptiveRoIAlign(3, 8.0), features, boxes), wanted, atol=1e-4)
+
+
+def test_adaptive_pooling_of_a_batch_has_the_gradient_of_finite_differences(target):
+    rng = np.random.default_rng(2)
+    cells, levels = flatten_levels([np.vstack(pair) for pair in zip(pyramid(rng), pyramid(rng), strict=True)], STRIDES)
+    boxes = np.stack([upright_boxes(rng), upright_boxes(rng)[::-1]])
+    function = jax.jit(lambda cells: jax.vmap(AdaptiveRoIAlign(3, 8.0), (0, None, 0))(cells, levels, boxes))
+    check_grads(function, (cells,), 1, ["rev"], eps=1.0, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("mmcv_blend", "neighbour"), [(False, -1), (True, 1)])

@@ -47,13 +47,14 @@ def fresh_modules(config, source, depth):
 
 
 def test_what_the_weights_need_is_inherited_unless_the_user_chose_it():
-    converted = small("redet", "model.roi.mmcv_offset=true", "model.roi.mmcv_blend=true", "model.rpn.ratios=1,3")
+    quirks = ("model.roi.mmcv_offset", "model.roi.mmcv_blend", "model.roi.adaptive_grid", "model.rpn.keep_empty")
+    converted = small("redet", *(f"{key}=true" for key in quirks), "model.rpn.ratios=1,3")
     converted.model.roi.stage2.stds = converted.model.roi.stage3.stds = (1.0,) * 5  # It has no third stage.
     config, _ = load_config("rebidet_sa3_eas", ["model.rpn.scales=2"])
     config = inherit(config, converted, chosen={"model.rpn.scales"})
     assert (config.model.rpn.ratios, config.model.rpn.scales) == ((1, 3), (2,))
     assert config.model.roi.stage2.stds == (1.0,) * 5 != config.model.roi.stage3.stds
-    assert config.model.roi.mmcv_offset and config.model.roi.mmcv_blend
+    assert all(config[key] for key in quirks)
     assert (config.model.backbone.weights, config.model.backbone.frozen_stages) == ("none", -1)
     assert config.model.roi.stages == 3 and config.data.classes == ()
 

@@ -31,6 +31,7 @@ class RPNConfig:
     nms: float = setting(0.7, SHARE)
     proposals: int = setting(2000, POSITIVE, adjustable=True)  # over all levels, after it
     min_score: float = setting(0.0, SHARE, adjustable=True)  # in prediction, less likely proposals are not pooled
+    keep_empty: bool = setting(False, inherited=True)  # keep proposals that clipping leaves without area
     train_candidates: int = setting(2000, POSITIVE)
     train_proposals: int = setting(2000, POSITIVE)
 
@@ -50,6 +51,7 @@ class RoIConfig:
     hidden: int = setting(1024, POSITIVE)
     pool: int = setting(7, POSITIVE)  # bins a side
     grid: int = setting(2, POSITIVE, inherited=True)  # samples a side in each bin
+    adaptive_grid: bool = setting(False, inherited=True)  # upright RoIs take a sample for each cell that a bin spans
     # RoIs under twice this √area are pooled from the finest level.
     finest_size: float = setting(56.0, POSITIVE, inherited=True)
     sampler: str = setting("random", one_of("random", "dprl", "hardest"))

@@ -43,6 +43,14 @@ class WithRPN(DetectorCounterpart):
         rpn = {f"{self.section}rpn.{key}": self.value(source) for key, source in sources.items()}
         return rpn | self.selection("test_cfg.rcnn")
 
+    def switches(self) -> Values:
+        return {self.section + "rpn.keep_empty": self.value("test_cfg.rpn.min_bbox_size", 0) == 0}
+
+    def grid(self, extractor: str) -> int:
+        """The samples a side in each bin of a rotated RoI, for which mmcv has had three names."""
+        grids = (self.value(f"{extractor}roi_layer.{name}") for name in ("num_samples", "sample_num", "sampling_ratio"))
+        return next(filter(None, grids), 2)
+
 
 class RoITransformer(WithRPN):
     title, recipe = "RoI Transformer", "roi_transformer"
@@ -63,6 +71,7 @@ class RoITransformer(WithRPN):
             "rpn_head.bbox_coder.target_stds": only((1,) * 4),
             _POOL1 + "roi_layer.type": (None, ["RoIAlign"]),
             _POOL1 + "roi_layer.pool_mode": only("avg"),
+            _POOL1 + "roi_layer.sampling_ratio": (0, [0, self.grid(_POOL2)]),
             _POOL2 + "roi_layer.type": (None, [self.pooling]),
             _POOL2 + "roi_layer.clockwise": (False, [True]),
             _POOL2 + "roi_layer.num_orientations": only(8),
@@ -81,15 +90,13 @@ class RoITransformer(WithRPN):
         return rules
 
     def settings(self) -> Values:
-        # mmcv has had three names for this; 0 is its adaptive grid.
-        grids = (self.value(f"{_POOL2}roi_layer.{name}") for name in ("num_samples", "sample_num", "sampling_ratio"))
         roi = {
             "samples": self.value("train_cfg.rcnn.0.sampler.num"),
             "hidden": self.value(_STAGE1 + "fc_out_channels", 1024),
             "pool": self.value(_STAGE1 + "roi_feat_size", 7),
             "finest_size": self.value(_POOL1 + "finest_scale", 56),
             "class_aware": not self.value(_STAGE2 + "reg_class_agnostic"),
-            "grid": next(filter(None, grids), 2),
+            "grid": self.grid(_POOL2),
         }
         for name, stage in {"stage1": _STAGE1, "stage2": _STAGE2}.items():
             roi[f"{name}.stds"] = self.value(stage + "bbox_coder.target_stds", (1.0,) * 5)
@@ -97,7 +104,8 @@ class RoITransformer(WithRPN):
         return super().settings() | {f"model.roi.{key}": value for key, value in roi.items()}
 
     def switches(self) -> Values:
-        return {"model.roi.mmcv_offset": True}
+        adaptive = not self.value(_POOL1 + "roi_layer.sampling_ratio")
+        return super().switches() | {"model.roi.mmcv_offset": True, "model.roi.adaptive_grid": adaptive}
 
     def doubt(self, chosen: Collection[str]) -> str:
         stds = " and ".join(str(self.config.model.roi[stage].stds[4]) for stage in ("stage1", "stage2"))

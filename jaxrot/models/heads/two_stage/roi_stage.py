@@ -17,6 +17,7 @@ from jaxrot import geometry
 from jaxrot.losses import BoxLoss
 from jaxrot.models.heads.two_stage import RoIConfig, StageConfig
 from jaxrot.models.interfaces import FeatureSpec
+from jaxrot.ops.adaptive_roi_align import AdaptiveRoIAlign
 from jaxrot.ops.assignment import Assignment, assign
 from jaxrot.ops.levels import Levels
 from jaxrot.ops.roi_align import ORIENTATIONS, RoIAlign, align_orientations
@@ -45,7 +46,7 @@ class RoIStage(nn.Module):
     dtype: DTypeLike
     horizontal: bool
     class_aware: bool
-    pooler: RoIAlign
+    pooler: RoIAlign | AdaptiveRoIAlign
     invariant: bool  # RiRoIAlign in place of RoIAlign
     mmcv_blend: bool
     coder: geometry.Coder
@@ -178,7 +179,7 @@ def build_stage(
         dtype=spec.dtype,
         horizontal=horizontal,
         class_aware=roi.class_aware and not horizontal,
-        pooler=pooler,
+        pooler=AdaptiveRoIAlign(roi.pool, roi.finest_size) if horizontal and roi.adaptive_grid else pooler,
         invariant=invariant,
         mmcv_blend=roi.mmcv_blend,
         coder=stage_coder(stage, box_loss),

@@ -92,7 +92,7 @@ class RPN(nn.Module):
         logits, boxes, rects, cut = (jnp.stack(part, axis=1) for part in zip(*found, strict=True))  # [B, L, K, ...]
 
         def suppress(logits: jax.Array, rects: jax.Array) -> jax.Array:
-            valid = jnp.isfinite(logits) & jnp.all(rects[:, 2:] > rects[:, :2], axis=-1)
+            valid = jnp.isfinite(logits) & (self.settings.keep_empty | jnp.all(rects[:, 2:] > rects[:, :2], axis=-1))
             return jnp.where(geometry.rect_nms(rects, logits, self.settings.nms, valid=valid), logits, -jnp.inf)
 
         # On a CPU the levels take turns, so that one with few boxes does not cost as much as the fullest.
