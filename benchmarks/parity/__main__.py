@@ -1,9 +1,9 @@
-"""Compares jaxrot with MMRotate 0.3.4, which install_peer.sh installs.
+"""Compares jaxrot with MMRotate 0.3.4 and 1.x, which install_peer.sh installs.
 
     python -m benchmarks.parity --peer=PEER/bin/python --data=DOTA --out=DIR    # full models on real tiles
     python -m benchmarks.parity --peer=PEER/bin/python --record-tests           # the recordings of tests/weights
 
-The first needs PyTorch on our side too, for `convert`. It keeps MMRotate's recordings in DIR, and reuses them.
+Each runs the cases of that peer's line. The first keeps MMRotate's recordings in DIR, and reuses them.
 """
 
 import argparse
@@ -50,18 +50,24 @@ def real_tiles(data: Path, size: int) -> Tiles:
     raise SystemExit(f"{data} has no two validation scenes with 10 to {_OBJECTS} objects at their centres.")
 
 
-def record(peer: str, name: str, tiles: Tiles, out: Path, *flags: str) -> None:
+def line_of(peer: str) -> str:
+    """The line of the MMRotate that a Python has: 0.x or 1.x."""
+    ask = "import importlib.metadata as m; print(m.version('mmrotate')[0] + '.x')"
+    return subprocess.check_output([peer, "-Ec", ask], text=True).strip()
+
+
+def record(peer: str, names: list[str], tiles: Tiles, out: Path, *flags: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "tiles.npz"), **tiles._asdict())
-        command = [peer, "-EW", "ignore", "-m", "benchmarks.parity.record", name, f"{folder}/tiles.npz", out, *flags]
+        command = [peer, "-EW", "ignore", "-m", "benchmarks.parity.record", f"{folder}/tiles.npz", out, *names, *flags]
         subprocess.run(command, cwd=ROOT, check=True)
 
 
 def convert(case: Case, checkpoint: Path) -> tuple:
-    """The config and variables that the command gives, set to train as MMRotate did."""
+    """The config and variables that the command gives."""
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--config={case.ours}", f"--from={checkpoint}", f"--workdir={folder}"]
-        if cli.main(["convert", *flags, "--config.model.dtype=float32"]):
+        if cli.main(["convert", *flags, *(f"--config.{text}" for text in ("model.dtype=float32", *case.overrides))]):
             raise SystemExit(2)
         return Workdir(folder).read_config(), restore_variables(folder)[0]
 
@@ -70,25 +76,22 @@ def compare(case: Case, tiles: Tiles, folder: Path) -> Iterator[dict]:
     """The results, as they come."""
     recorded = dict(np.load(folder / "recorded.npz"))
     config, before = convert(case, folder / "before.pth")
-    outputs, detections = measure.compare_outputs(config, before, tiles, recorded, case)
-    twins = {name: measure.has_twin(rows, detections) for name, rows in recorded.items() if "detections" in name}
-    yield {
-        "levels": max(error for name, error in outputs.items() if name.startswith("level")),
-        "heads": max(error for name, error in outputs.items() if not name.startswith("level")),
-        "twins": {name: f"{found.sum()} of {len(found)}" for name, found in twins.items()},
-        "without_twin": recorded["detections"][~twins["detections"]].astype(float).round(4).tolist(),
-    }
-    yield measure.compare_anchors(config, before, tiles, recorded)
-    train, theirs = measure.trainer(config, before, tiles, recorded), convert(case, folder / "after.pth")[1]
-    for replay in (True, False):
-        losses, ours = train(replay)
-        yield {"replayed": replay, "losses": losses, "updates": measure.update_errors(before, ours, theirs)}
+    error, twins = measure.compare_outputs(config, before, tiles, recorded, case)
+    without = recorded["detections"][~twins][:10].astype(float).round(4).tolist()
+    yield {"levels": error, "twins": f"{twins.sum()} of {len(twins)}", "without_twin": without}
+    train = measure.trainer(config, before, tiles, recorded, case)
+    losses, ours = train()
+    updates = measure.update_errors(before, ours, convert(case, folder / "after.pth")[1])
+    yield {"objects": int(np.sum(tiles.valid & ~recorded["tied"])), "losses": losses, "updates": updates}
+    if recorded["tied"].any():
+        yield {"objects": int(tiles.valid.sum()), "losses_with_ties": train(ties=True)[0]}
 
 
-def compare_with_itself(case: Case, folder: Path, native: Path) -> dict:
-    """How far rounding alone moves MMRotate's weights: its steps with another convolution algorithm."""
-    before, *after = (convert(case, x)[1] for x in (folder / "before.pth", native / "after.pth", folder / "after.pth"))
-    return {"mmrotate_against_itself": measure.update_errors(before, *after)}
+def record_tests(peer: str, names: list[str], out: Path) -> None:
+    record(peer, names, seeded_tiles(), out, "--narrow")
+    for name in names:
+        packed = lzma.compress((out / name / "recorded.npz").read_bytes())
+        (ROOT / "tests" / "weights" / "recorded" / f"{name}.npz.xz").write_bytes(packed)
 
 
 def main() -> None:
@@ -97,39 +100,26 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="DOTA, with its val split")
     parser.add_argument("--out", type=Path)
     parser.add_argument("--size", type=int, default=512, help="of the tiles")
-    parser.add_argument("--models", nargs="+", choices=FULL, default=list(FULL))
-    parser.add_argument("--itself", action="store_true", help="compare MMRotate's training with its own, not with ours")
-    parser.add_argument(
-        "--float64-norm", action="store_true", help="MMRotate clips by a gradient norm taken in float64"
-    )
+    parser.add_argument("--steps", type=int, help="of training, in place of each case's")
+    parser.add_argument("--models", nargs="+", metavar="NAME", help="cases of cases.py")
     parser.add_argument("--record-tests", action="store_true")
     args = parser.parse_args()
+    line = line_of(args.peer)
+    cases = {name: case for name, case in (NARROW if args.record_tests else FULL).items() if case.line == line}
+    names = args.models or list(cases)
+    if not set(names) <= set(cases):
+        parser.error(f"the cases for MMRotate {line} are {', '.join(cases)}")
     if args.record_tests:
-        for name in NARROW:
-            with tempfile.TemporaryDirectory() as folder:
-                record(args.peer, name, seeded_tiles(), Path(folder, "recorded.npz"), "--narrow")
-                packed = lzma.compress(Path(folder, "recorded.npz").read_bytes())
-            (ROOT / "tests" / "weights" / "recorded" / f"{name}.npz.xz").write_bytes(packed)
-        return
+        with tempfile.TemporaryDirectory() as folder:
+            return record_tests(args.peer, names, (args.out or Path(folder)).resolve())
     if not args.data or not args.out:
         parser.error("give --data and --out, or --record-tests")
-    tiles = real_tiles(args.data, args.size)
 
-    def recording(name: str, *flags: str) -> Path:
-        flags += ("--float64-norm",) if args.float64_norm else ()
-        folder = args.out.resolve() / "".join([f"{name}-{args.size}", *flags])
-        if not (folder / "recorded.npz").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            record(args.peer, name, tiles, folder / "recorded.npz", *flags)
-        return folder
-
-    for name in args.models:
-        folder = recording(name)
-        if args.itself:
-            results = iter([compare_with_itself(FULL[name], folder, recording(name, "--native"))])
-        else:
-            results = compare(FULL[name], tiles, folder)
-        for result in results:
+    tiles, out = real_tiles(args.data, args.size), args.out.resolve() / str(args.size)
+    if missing := [name for name in names if not (out / name / "recorded.npz").exists()]:
+        record(args.peer, missing, tiles, out, *([f"--steps={args.steps}"] if args.steps else []))
+    for name in names:
+        for result in compare(cases[name], tiles, out / name):
             print(json.dumps({"model": name, "size": args.size, **result}), flush=True)
 
 

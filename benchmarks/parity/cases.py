@@ -4,7 +4,8 @@ MMRotate's Python imports this too, so it uses NumPy alone, and the generator wh
 """
 
 import zlib
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,25 +14,43 @@ Arrays = dict[str, np.ndarray]
 
 
 class Case(NamedTuple):
+    """One detector on both sides."""
+
     ours: str  # a shipped config
     theirs: str  # one of MMRotate's
-    depth: int = 50
+    line: str = "0.x"  # of MMRotate: "0.x" or "1.x"
+    terms: Mapping[str, str | None] = {}  # MMRotate's loss terms -> ours, beyond `TERMS`. None is not compared
+    changes: Mapping[str, Any] = {}  # to MMRotate's config, by dotted key
+    narrowing: Mapping[str, Any] = {}  # and those that a narrow case needs beyond the usual ones
+    outputs: Mapping[str, tuple[float, float]] = {}  # an output layer, such as "fc_reg" -> its mean and spread
+    overrides: tuple[str, ...] = ()  # KEY=VALUE, for `convert`
+    steps: int = STEPS
+    depth: int = 50  # of a ResNet
     narrow: bool = False  # few channels, classes and proposals, and only a sample of each output is recorded
 
 
-_ROI_TRANSFORMER = "roi_trans/roi_trans_r50_fpn_1x_dota_le90.py"
+TERMS = {"loss_rpn_cls": "rpn_class", "loss_rpn_bbox": "rpn_box", "loss_cls": "class", "loss_bbox": "box"}
+_STAGES = {
+    "s0.loss_cls": "stage1_class",
+    "s0.loss_bbox": "stage1_box",
+    "s1.loss_cls": "stage2_class",
+    "s1.loss_bbox": "stage2_box",
+}
 _RETINANET = "rotated_retinanet/rotated_retinanet_obb_r50_fpn_1x_dota_le90.py"
+
 FULL = {
-    "redet": Case("redet", "redet/redet_re50_refpn_1x_dota_le90.py"),
-    "roi_transformer": Case("roi_transformer", _ROI_TRANSFORMER),
+    "redet": Case("redet", "redet/redet_re50_refpn_1x_dota_le90.py", terms=_STAGES),
+    "roi_transformer": Case("roi_transformer", "roi_trans/roi_trans_r50_fpn_1x_dota_le90.py", terms=_STAGES),
     "retinanet": Case("retinanet", _RETINANET),
 }
-NARROW = {
-    "redet_hrsc": Case("redet", "redet/redet_re50_refpn_3x_hrsc_le90.py", 18, True),
-    "roi_transformer": Case("roi_transformer", _ROI_TRANSFORMER, 18, True),
-    "retinanet": Case("retinanet", _RETINANET, 18, True),
-    "retinanet_hbb_le135": Case("retinanet", _RETINANET.replace("obb", "hbb").replace("le90", "le135"), 50, True),
-}
+
+# The cases of the tests. ReDet's is HRSC2016's, which differs more from RoI Transformer's.
+NARROW = {name: case._replace(depth=18, narrow=True) for name, case in FULL.items()}
+NARROW["redet_hrsc"] = NARROW.pop("redet")._replace(theirs="redet/redet_re50_refpn_3x_hrsc_le90.py")
+# This coder's deltas are in other units than ours, and so is their loss.
+NARROW["retinanet_hbb_le135"] = NARROW["retinanet"]._replace(
+    theirs=_RETINANET.replace("obb", "hbb").replace("le90", "le135"), terms={"loss_bbox": None}, steps=1, depth=50
+)
 
 
 class Tiles(NamedTuple):

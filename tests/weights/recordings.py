@@ -24,9 +24,13 @@ def checkpoint(name):
     return seeded_file(recording(name))
 
 
+def convert(file, spec, *overrides):
+    return import_detector(load_config(spec, overrides)[0], file, [text.partition("=")[0] for text in overrides])
+
+
 @functools.cache
 def imported(name):
-    return import_detector(load_config(NARROW[name].ours, ["model.dtype=float32"])[0], checkpoint(name))
+    return convert(checkpoint(name), NARROW[name].ours, "model.dtype=float32", *NARROW[name].overrides)
 
 
 def backbone_tensors(name):

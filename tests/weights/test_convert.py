@@ -7,18 +7,12 @@ import safetensors.numpy
 
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.saved_steps import restore_variables
-from jaxrot.checkpoints.weights.mmrotate.importer import import_detector
 from jaxrot.checkpoints.weights.mmrotate.stored_config import parse_stored_config
 from jaxrot.checkpoints.workdir import Workdir
 from jaxrot.cli import main
-from jaxrot.config.loading import load_config
-from tests.weights.recordings import checkpoint, imported
+from tests.weights.recordings import checkpoint, convert, imported
 
 SIZES = ("backbone.depth=18", "backbone.width=8", "pyramid.channels=16", "retinanet.width=16", "retinanet.depth=2")
-
-
-def convert(file, spec, *overrides):
-    return import_detector(load_config(spec, overrides)[0], file, [text.partition("=")[0] for text in overrides])
 
 
 def edited(name, old, new):
