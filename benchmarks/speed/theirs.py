@@ -1,16 +1,12 @@
 """MMRotate's side of the rows about networks and operators. This runs in MMRotate's own Python."""
 
-import importlib
 import logging
 import platform
 import statistics
 import sys
-import time
 from collections.abc import Callable
-from typing import Any
 
 import mmcv
-import mmcv._ext
 import mmcv.ops
 import mmrotate
 import torch
@@ -18,42 +14,8 @@ import torch
 from benchmarks.parity import peer
 from benchmarks.parity.cases import FULL
 from benchmarks.speed import workloads
+from benchmarks.speed.their_runs import limit_last_nms, measure, step_0x
 from benchmarks.speed.timing import Result, sample, serve
-
-_SERIAL_OPS = (
-    "box_iou_rotated",
-    "nms",
-    "nms_rotated",
-    "roi_align_forward",
-    "roi_align_backward",
-    "roi_align_rotated_forward",
-    "roi_align_rotated_backward",
-)
-_LAST_NMS_IN = {"redet": "roi_heads.bbox_heads.rotated_bbox_head", "retinanet": "dense_heads.rotated_anchor_head"}
-
-
-def _measure(work: Callable[[], object]) -> Result:
-    """The seconds of a call, and those of them outside mmcv's compiled operators, which use one core of a CPU."""
-    inside: list[float] = []
-
-    def clocked(operator: Callable) -> Callable:
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            start = time.perf_counter()
-            result = operator(*arguments, **keywords)
-            inside[-1] += time.perf_counter() - start
-            return result
-
-        return call
-
-    def counted() -> None:
-        inside.append(0.0)
-        work()
-
-    for name in _SERIAL_OPS:
-        setattr(mmcv._ext, name, clocked(getattr(mmcv._ext, name)))
-    seconds = sample(counted)
-    outside = [whole - part for whole, part in zip(seconds, inside, strict=True)]
-    return {"seconds": statistics.median(seconds), "outside_ops": statistics.median(outside)}
 
 
 def _network(name: str, small: bool) -> tuple[torch.nn.Module, mmcv.Config, dict]:
@@ -87,39 +49,22 @@ def versions() -> Result:
 def predict(model: str, small: bool) -> Result:
     network, _, batch = _network(model, small)
     network.eval()
-    head = importlib.import_module(f"mmrotate.models.{_LAST_NMS_IN[model]}")
-    last_nms = head.multiclass_nms_rotated
-
-    def on_the_best(boxes: torch.Tensor, scores: torch.Tensor, _threshold: float, *rest: Any) -> Any:
-        flat = scores[:, :-1].flatten()
-        return last_nms(boxes, scores, flat.topk(min(workloads.CANDIDATES + 1, len(flat))).values[-1].item(), *rest)
-
-    head.multiclass_nms_rotated = on_the_best
+    limit_last_nms(keep_threshold=False)
 
     @torch.no_grad()
     def work() -> list:
         return network.simple_test(batch["img"], batch["img_metas"], rescale=True)[0]
 
     detections = sum(map(len, work()))
-    return _measure(work) | {"check": f"{detections} detections"}
+    return measure(work) | {"check": f"{detections} detections"}
 
 
 def train(model: str, small: bool) -> Result:
     network, config, batch = _network(model, small)
-    network.train()
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    settings = config.optimizer
-    optimizer = torch.optim.SGD(trained, workloads.LEARNING_RATE, settings.momentum, weight_decay=settings.weight_decay)
-
-    def step(batch: dict) -> None:
-        optimizer.zero_grad()
-        network.train_step(batch, optimizer)["loss"].backward()
-        torch.nn.utils.clip_grad_norm_(trained, **config.optimizer_config.grad_clip, error_if_nonfinite=True)
-        optimizer.step()
-
+    step = step_0x(network.train(), config)
     # Warming up on one object spares most of RetinaNet's serial IoU.
     step(batch | {key: [batch[key][0][:1]] for key in ("gt_bboxes", "gt_labels")})
-    return _measure(lambda: step(batch)) | {"check": "finite"}
+    return measure(lambda: step(batch)) | {"check": "finite"}
 
 
 def _operator(work: Callable[[], str]) -> Result:

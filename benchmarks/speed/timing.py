@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +36,11 @@ def sample(work: Callable[[], object], budget: float = 10.0) -> list[float]:
         work()
         seconds.append(time.perf_counter() - start)
     return seconds
+
+
+def processor_seconds(work: Callable[[], object], repeats: int) -> list[float]:
+    """Those of each of `repeats` calls. Other processes on the core add little to them."""
+    return timeit.repeat(work, timer=time.process_time, number=1, repeat=repeats)
 
 
 def median_seconds(work: Callable[[], object], budget: float = 10.0) -> float:

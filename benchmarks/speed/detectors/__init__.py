@@ -1,0 +1,1 @@
+"""Every converted detector against MMRotate, with the same weights on both sides."""
