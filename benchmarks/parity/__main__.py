@@ -18,7 +18,7 @@ import numpy as np
 import shapely
 
 from benchmarks.parity import measure
-from benchmarks.parity.cases import FULL, NARROW, Case, Tiles, seeded_tiles
+from benchmarks.parity.cases import FULL, LATER, NARROW, Case, Tiles, seeded_tiles
 from data_pipeline.dataset import open_dataset
 from data_pipeline.images import Radiometry, open_image
 from jaxrot import cli, geometry
@@ -79,6 +79,8 @@ def compare(case: Case, tiles: Tiles, folder: Path) -> Iterator[dict]:
     error, twins = measure.compare_outputs(config, before, tiles, recorded, case)
     without = recorded["detections"][~twins][:10].astype(float).round(4).tolist()
     yield {"levels": error, "twins": f"{twins.sum()} of {len(twins)}", "without_twin": without}
+    if "training" not in recorded:
+        return
     train = measure.trainer(config, before, tiles, recorded, case)
     losses, ours = train()
     updates = measure.update_errors(before, ours, convert(case, folder / "after.pth")[1])
@@ -102,25 +104,28 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=512, help="of the tiles")
     parser.add_argument("--steps", type=int, help="of training, in place of each case's")
     parser.add_argument("--models", nargs="+", metavar="NAME", help="cases of cases.py")
+    parser.add_argument("--narrow", action="store_true", help="the tests' narrow networks and seeded tiles, for speed")
     parser.add_argument("--record-tests", action="store_true")
     args = parser.parse_args()
-    line = line_of(args.peer)
-    cases = {name: case for name, case in (NARROW if args.record_tests else FULL).items() if case.line == line}
+    line, known = line_of(args.peer), NARROW if args.record_tests or args.narrow else FULL | LATER
+    cases = {name: case for name, case in known.items() if case.line == line}
     names = args.models or list(cases)
     if not set(names) <= set(cases):
         parser.error(f"the cases for MMRotate {line} are {', '.join(cases)}")
     if args.record_tests:
         with tempfile.TemporaryDirectory() as folder:
             return record_tests(args.peer, names, (args.out or Path(folder)).resolve())
-    if not args.data or not args.out:
-        parser.error("give --data and --out, or --record-tests")
+    if not (args.out and (args.data or args.narrow)):
+        parser.error("give --out with --data or --narrow, or give --record-tests")
 
-    tiles, out = real_tiles(args.data, args.size), args.out.resolve() / str(args.size)
+    tiles = seeded_tiles() if args.narrow else real_tiles(args.data, args.size)
+    out = args.out.resolve() / ("narrow" if args.narrow else str(args.size))
+    flags = [f"--steps={args.steps}"] * bool(args.steps) + ["--narrow"] * args.narrow
     if missing := [name for name in names if not (out / name / "recorded.npz").exists()]:
-        record(args.peer, missing, tiles, out, *([f"--steps={args.steps}"] if args.steps else []))
+        record(args.peer, missing, tiles, out, *flags)
     for name in names:
         for result in compare(cases[name], tiles, out / name):
-            print(json.dumps({"model": name, "size": args.size, **result}), flush=True)
+            print(json.dumps({"model": name, "size": out.name, **result}), flush=True)
 
 
 if __name__ == "__main__":

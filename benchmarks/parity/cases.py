@@ -19,12 +19,13 @@ class Case(NamedTuple):
     ours: str  # a shipped config
     theirs: str  # one of MMRotate's
     line: str = "0.x"  # of MMRotate: "0.x" or "1.x"
+    later: str = ""  # the same detector's config in 1.x, which makes a case NAME_1x
     terms: Mapping[str, str | None] = {}  # MMRotate's loss terms -> ours, beyond `TERMS`. None is not compared
     changes: Mapping[str, Any] = {}  # to MMRotate's config, by dotted key
     narrowing: Mapping[str, Any] = {}  # and those that a narrow case needs beyond the usual ones
     outputs: Mapping[str, tuple[float, float]] = {}  # an output layer, such as "fc_reg" -> its mean and spread
     overrides: tuple[str, ...] = ()  # KEY=VALUE, for `convert`
-    steps: int = STEPS
+    steps: int = STEPS  # of training
     depth: int = 50  # of a ResNet
     narrow: bool = False  # few channels, classes and proposals, and only a sample of each output is recorded
 
@@ -39,13 +40,17 @@ _STAGES = {
 _RETINANET = "rotated_retinanet/rotated_retinanet_obb_r50_fpn_1x_dota_le90.py"
 
 FULL = {
-    "redet": Case("redet", "redet/redet_re50_refpn_1x_dota_le90.py", terms=_STAGES),
+    "redet": Case(
+        "redet", "redet/redet_re50_refpn_1x_dota_le90.py", later="redet/redet-le90_re50_refpn_1x_dota.py", terms=_STAGES
+    ),
     "roi_transformer": Case("roi_transformer", "roi_trans/roi_trans_r50_fpn_1x_dota_le90.py", terms=_STAGES),
     "retinanet": Case("retinanet", _RETINANET),
 }
 
+LATER = {f"{name}_1x": x._replace(theirs=x.later, line="1.x", steps=0) for name, x in FULL.items() if x.later}
+
 # The cases of the tests. ReDet's is HRSC2016's, which differs more from RoI Transformer's.
-NARROW = {name: case._replace(depth=18, narrow=True) for name, case in FULL.items()}
+NARROW = {name: case._replace(depth=18, narrow=True) for name, case in (FULL | LATER).items()}
 NARROW["redet_hrsc"] = NARROW.pop("redet")._replace(theirs="redet/redet_re50_refpn_3x_hrsc_le90.py")
 # This coder's deltas are in other units than ours, and so is their loss.
 NARROW["retinanet_hbb_le135"] = NARROW["retinanet"]._replace(

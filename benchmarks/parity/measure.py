@@ -121,7 +121,7 @@ def projected_update_errors(
     shapes = json.loads(recorded["recipe"].item())["shapes"]
     probes = seeded_tensors({name: [np.prod(shape), 1] for name, shape in shapes.items()}, {}, 1)
     theirs = dict(zip(shapes, recorded["updates"], strict=True))
-    detector, parts = find_counterparts(config, seeded_file(recorded), {})
+    detector, parts = find_counterparts(config, seeded_file(recorded))
     pairs, after = {kind: [] for kind in before}, flatten_dict(ours)
     for path, value in flatten_dict(before).items():
         name = parts[path[1]].name(path[2:])

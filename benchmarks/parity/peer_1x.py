@@ -95,7 +95,7 @@ def train(model: torch.nn.Module, config: Config, batches: list[dict], meta: dic
         train_cfg={"by_epoch": True, "max_epochs": 1},
         optim_wrapper=config.optim_wrapper,
         param_scheduler=config.param_scheduler[:1],  # the warm-up
-        default_hooks={"checkpoint": None},
+        default_hooks={"checkpoint": None, "sampler_seed": None},
         custom_hooks=[Watch(), *(hook for hook in config.get("custom_hooks", ()) if hook.type == "EMAHook")],
         log_level="ERROR",
         default_scope="mmrotate",

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.parity.cases import FULL, NARROW, Arrays, Case, Tiles, priorities, seeded_tensors, thin
+from benchmarks.parity.cases import FULL, LATER, NARROW, Arrays, Case, Tiles, priorities, seeded_tensors, thin
 from benchmarks.parity.conditioning import condition, learned_shapes
 
 _TIE = 1e-4  # IoUs within this share of each other
@@ -114,11 +114,11 @@ def record(case: Case, tiles: Tiles, folder: Path) -> None:
         "anchors": seen.get("anchors"),
         "learning_rate": peer.learning_rate(config),
     }
-    if case.narrow:  # One number for each tensor: its update's dot product with a random direction.
+    if case.narrow and losses:  # One number for each tensor: its update's dot product with a random direction.
         probes = seeded_tensors({name: [np.prod(shape), 1] for name, shape in shapes.items()}, {}, 1)
         products = [(after[name] - before[name]).numpy().ravel() @ probes[name].ravel() for name in shapes]
         recorded["updates"] = np.array(products, np.float32)
-    texts = {"recipe": recipe, "training": training}
+    texts = {"recipe": recipe} | ({"training": training} if losses else {})
     recorded |= {name: np.array(json.dumps(value).encode()) for name, value in texts.items()}
     np.savez(folder / "recorded.npz", tied=tied, **recorded)
 
@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int)
     args = parser.parse_args()
     for name in args.cases:
-        case = (NARROW if args.narrow else FULL)[name]
+        case = (NARROW if args.narrow else FULL | LATER)[name]
         (args.out / name).mkdir(parents=True, exist_ok=True)
         record(case._replace(steps=args.steps or case.steps), Tiles(**np.load(args.tiles)), args.out / name)
 

@@ -22,6 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.pth",
         help="an MMRotate checkpoint of the detector that --config names; docs/mmrotate.md lists them",
     )
+    parser.add_argument(
+        "--stored",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="correct each setting stored in the file whose key ends so, as in angle_range=le90; may be repeated",
+    )
     parser.add_argument("--workdir", type=Path, required=True, metavar="DIR", help="the folder to write")
 
 
@@ -37,7 +44,8 @@ def run(args: argparse.Namespace) -> None:
     from jaxrot.checkpoints.saved_steps import save_variables
     from jaxrot.checkpoints.weights.mmrotate.importer import import_detector
 
-    config, variables = import_detector(config, file, [override.partition("=")[0] for override in args.overrides])
+    chosen = [override.partition("=")[0] for override in args.overrides]
+    config, variables = import_detector(config, file, chosen, args.stored)
     with workdir.lock():
         _check_empty(workdir)  # Another command may have begun here meanwhile.
         save_variables(workdir, variables)

@@ -24,8 +24,9 @@ def checkpoint(name):
     return seeded_file(recording(name))
 
 
-def convert(file, spec, *overrides):
-    return import_detector(load_config(spec, overrides)[0], file, [text.partition("=")[0] for text in overrides])
+def convert(file, spec, *overrides, stored=()):
+    chosen = [text.partition("=")[0] for text in overrides]
+    return import_detector(load_config(spec, overrides)[0], file, chosen, stored)
 
 
 @functools.cache

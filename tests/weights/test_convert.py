@@ -28,6 +28,7 @@ def test_the_stored_config_tells_hrsc_from_dota():
     assert (dota.model.roi.stage1.stds[4], dota.model.roi.stage2.stds[4]) == (1.0, 0.5)
     assert (hrsc.data.fit, hrsc.data.tile, hrsc.data.protocol) == (True, (512, 800), "hrsc2016-redet")
     assert (dota.data.fit, dota.data.tile, dota.data.gap) == (False, (1024, 1024), 200)
+    assert hrsc.model.roi.adaptive_grid and hrsc.model.rpn.keep_empty
     assert (hrsc.model.roi.mmcv_offset, hrsc.model.roi.mmcv_blend) == (True, True)
     assert hrsc.data.classes == ("plane", "baseball-diamond", "bridge")
     assert hrsc.model.backbone.weights == "none"
@@ -82,6 +83,36 @@ def test_a_file_of_another_model_is_refused(tensor, message):
 def test_settings_that_would_give_other_answers_are_refused(old, new, message):
     with pytest.raises(InputError, match=message):
         convert(edited("roi_transformer", old, new), "roi_transformer")
+
+
+def test_an_early_name_for_le90_is_refused_until_a_flag_corrects_it():
+    file = edited("roi_transformer", "'le90'", "'v3'")
+    with pytest.raises(InputError, match=r"bbox_coder\.angle_range='v3'.*--stored=angle_range=le90"):
+        convert(file, "roi_transformer")
+    config, _ = convert(file, "roi_transformer", "model.dtype=float32", stored=["angle_range=le90"])
+    assert config.to_dict() == imported("roi_transformer")[0].to_dict()
+
+
+@pytest.mark.parametrize(("override", "message"), [("range=le90", "no such key"), ("angle_range", "no value")])
+def test_a_correction_that_would_do_nothing_is_refused(override, message):
+    with pytest.raises(InputError, match=message):
+        convert(checkpoint("roi_transformer"), "roi_transformer", stored=[override])
+
+
+def test_a_file_of_1x_gives_its_own_settings_and_classes():
+    config = imported("redet_1x")[0]
+    assert (config.model.roi.stage1.stds[4], config.model.roi.stage2.stds[4]) == (0.1, 0.05)
+    assert (config.data.fit, config.data.tile, config.predict.nms) == (False, (1024, 1024), 0.1)
+    assert config.data.classes == ("plane", "baseball-diamond", "bridge")
+    assert config.model.roi.adaptive_grid and not config.model.rpn.keep_empty
+
+
+def test_weights_for_bgr_images_read_the_channels_in_reverse():
+    file = edited("retinanet", "to_rgb=True", "to_rgb=False")
+    for values in ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]):
+        file.meta["config"] = file.meta["config"].replace(str(values), str(values[::-1]))
+    kernel = convert(file, "retinanet")[1]["params"]["backbone"]["stem_conv"]["kernel"]
+    np.testing.assert_array_equal(kernel[:, :, 0], file.tensors["backbone.conv1.weight"][:, 2].transpose(1, 2, 0))
 
 
 def test_the_stored_config_is_parsed_and_never_run(tmp_path):

@@ -54,6 +54,18 @@ def test_a_checkpoint_as_mmcv_saves_it(name, monkeypatch):
     assert file.meta == {"CLASSES": ("ship", "船"), "hook_msgs": {"best_score": 0.9}}
 
 
+def test_a_checkpoint_as_mmengine_saves_it_gives_the_averaged_weights(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mmengine", None)
+    file = read_weights(SAVED / "mmengine-0.10.pth")
+    assert file.tensors["weight"].tolist() == [0.75 * 6 + 0.25 * 4]  # Its two steps went from 8 to 6 to 4.
+    assert file.meta["dataset_meta"]["classes"] == ("ship",) and "mmdet.Model" in file.meta["cfg"]
+
+
+def test_getattr_is_only_for_mmengines_logs(path):
+    with pytest.raises(InputError, match="would call getattr"):
+        read_weights(with_pickle(path, lambda _: b"c__builtin__\ngetattr\n(Vtext\nVupper\ntR."))
+
+
 @pytest.mark.parametrize("form", ["archive", "stream", "bare"])
 def test_code_in_a_file_is_named_and_not_run(path, tmp_path, form):
     call = f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode()

@@ -15,7 +15,7 @@ Tensors = dict[str, np.ndarray]  # a PyTorch state dict
 class WeightsFile(NamedTuple):
     path: Path
     tensors: Tensors
-    meta: dict[str, Any]  # what mmcv stores beside the tensors, such as "CLASSES" and "config"
+    meta: dict[str, Any]  # what mmcv or mmengine stores beside the tensors, such as its config
 
     def tensor(self, name: str) -> np.ndarray:
         """The tensor of that name, as float32."""

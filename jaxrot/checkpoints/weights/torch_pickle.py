@@ -23,6 +23,7 @@ _ELEMENT_TYPES = {
     "BoolStorage": "b1",
 }
 _DTYPE_NAMES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "uint8", "bool")
+_ARRAYS = ("numpy.ndarray", "numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct")
 
 
 class ForeignName(Exception):
@@ -73,6 +74,8 @@ class _Unpickler(pickle.Unpickler):
             return _ELEMENT_TYPES[name]
         if module == "torch" and name in _DTYPE_NAMES:
             return name
+        if module.startswith("mmengine.") or f"{module}.{name}" in _ARRAYS:
+            return type("Skipped", (_Skipped,), {})
         if (stand_in := _STAND_INS.get(f"{module}.{name}")) is None:
             raise ForeignName(f"{module}.{name}")
         return lambda *arguments: stand_in(*arguments)  # a new function, since a pickle can set attributes on it
@@ -94,6 +97,22 @@ class _NumberType:
 
     def __setstate__(self, state: tuple) -> None:
         self.byte_order = state[1]
+
+
+class _Skipped(dict):
+    """Stands for what mmengine saves beside the weights, such as its logs. Only the items of a dict are kept."""
+
+    def __init__(self, items: object = None, *others: object):
+        super().__init__(items if isinstance(items, dict) else {})
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _skipped_method(owner: object, name: str) -> None:
+    """mmengine's logs name their own methods, by `getattr`."""
+    if not (isinstance(owner, type) and issubclass(owner, _Skipped)):
+        raise ForeignName("getattr")
 
 
 def _number(kind: _NumberType, content: bytes | str) -> Any:
@@ -118,6 +137,8 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "collections.Counter": Counter,
     "__builtin__.set": set,
     "builtins.set": set,
+    "__builtin__.getattr": _skipped_method,
+    "builtins.getattr": _skipped_method,
     "_codecs.encode": _bytes,
     "numpy.dtype": _NumberType,
     "numpy.core.multiarray.scalar": _number,

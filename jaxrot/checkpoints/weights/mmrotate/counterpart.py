@@ -1,7 +1,7 @@
 """What a head, a neck or a backbone says about its counterpart in MMRotate, so that `convert` can read its weights."""
 
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
 from jaxrot.checkpoints.weights.files import WeightsFile
+from jaxrot.checkpoints.weights.mmrotate.later_line import renamed
 from jaxrot.checkpoints.weights.mmrotate.stored_config import Stored
 from jaxrot.checkpoints.weights.names import Shape, TorchLayout, VariablePath
 
@@ -67,6 +68,17 @@ class DetectorCounterpart(Counterpart):
     recipe: ClassVar[str]  # the config that builds it
     marks: ClassVar[tuple[str, ...]]  # regexes that each match a tensor. A file holds the detector with the most
     bgr: ClassVar[bool] = False  # its usual input, for a file that stores no config
+    # Where MMRotate 1.x has other names than 0.3: a regex of a whole name there -> the name in 0.3.
+    later_tensors: ClassVar[Mapping[str, str]] = {}
+    later_keys: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, config: ConfigDict, file: WeightsFile, stored: Stored):
+        tensors = renamed(file.tensors, self.later_tensors)
+        self.later_names = tensors.keys() != file.tensors.keys()
+        super().__init__(config, file._replace(tensors=tensors), renamed(stored, self.later_keys))
+
+    def recognised(self) -> bool:
+        return all(any(re.fullmatch(mark, name) for name in self.file.tensors) for mark in self.marks)
 
     def count_classes(self) -> int:
         raise NotImplementedError

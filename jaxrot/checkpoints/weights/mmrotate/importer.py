@@ -2,8 +2,7 @@
 
 import copy
 import logging
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
@@ -13,7 +12,7 @@ from jaxrot import geometry
 from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.mmrotate import inputs
 from jaxrot.checkpoints.weights.mmrotate.counterpart import Counterpart, DetectorCounterpart, Values
-from jaxrot.checkpoints.weights.mmrotate.stored_config import Stored, parse_stored_config
+from jaxrot.checkpoints.weights.mmrotate.stored_config import Stored, override_stored, read_stored_config
 from jaxrot.checkpoints.weights.state_dict import load_state_dict
 from jaxrot.config import user_code
 from jaxrot.config.checks import check_config
@@ -25,14 +24,17 @@ logger = logging.getLogger(__name__)
 
 
 def import_detector(
-    config: ConfigDict, file: WeightsFile, chosen: Collection[str] = ()
+    config: ConfigDict, file: WeightsFile, chosen: Collection[str] = (), overrides: Sequence[str] = ()
 ) -> tuple[ConfigDict, Variables]:
     """A resolved copy of `config` and its variables, which give the answers that MMRotate gives with `file`.
 
-    The config stored in the file replaces the values of `config`, apart from the `chosen` keys.
+    The config stored in the file replaces the values of `config`, apart from the `chosen` keys. `overrides` are
+    KEY=VALUE texts that correct the stored config.
     """
-    config, stored = copy.deepcopy(config), parse_stored_config(file.meta.get("config"))
-    detector, parts = find_counterparts(config, file, stored)
+    config = copy.deepcopy(config)
+    detector, parts = find_counterparts(config, file)
+    file, stored = detector.file, detector.stored
+    override_stored(stored, overrides)
     bgr = inputs.reads_bgr(stored, detector.bgr)
     _check_same_model(config, detector, parts.values())
     if stored:
@@ -52,11 +54,9 @@ def import_detector(
     return config, _for_rgb(variables, parts["backbone"]) if bgr else variables
 
 
-def find_counterparts(
-    config: ConfigDict, file: WeightsFile, stored: Stored
-) -> tuple[DetectorCounterpart, dict[str, Counterpart]]:
+def find_counterparts(config: ConfigDict, file: WeightsFile) -> tuple[DetectorCounterpart, dict[str, Counterpart]]:
     """The detector in `file`, and the counterpart of each of the config's parts, by its name among the variables."""
-    detector = _identify(config, file, stored)(config, file, stored)
+    detector = _identify(config, file, read_stored_config(file.meta))
     if type(detector) not in head_config(config).mmrotate():
         raise _another_model(detector, [f"{HEAD.key}={config[HEAD.key]}"])
     return detector, {"backbone": _part(BACKBONE, detector), "pyramid": _part(NECK, detector), "head": detector}
@@ -69,11 +69,11 @@ def _part(role: Role, detector: DetectorCounterpart) -> Counterpart:
     raise _another_model(detector, [f"{role.key}={config[role.key]}, which describes no counterpart in MMRotate"])
 
 
-def _identify(config: ConfigDict, file: WeightsFile, stored: Stored) -> type[DetectorCounterpart]:
+def _identify(config: ConfigDict, file: WeightsFile, stored: Stored) -> DetectorCounterpart:
     """Of the detectors whose marks the file has, a user's own, or else the one with the most."""
 
-    def marked(detectors: Iterable[type[DetectorCounterpart]]) -> list[type[DetectorCounterpart]]:
-        return [d for d in detectors if all(any(re.fullmatch(m, name) for name in file.tensors) for m in d.marks)]
+    def marked(detectors: Iterable[type[DetectorCounterpart]]) -> list[DetectorCounterpart]:
+        return [found for detector in detectors if (found := detector(config, file, stored)).recognised()]
 
     shipped = [detector for head in shipped_heads() for detector in head.mmrotate()]
     found = marked(head_config(config).mmrotate())
@@ -124,7 +124,8 @@ def _apply_stored(
             raise InputError(
                 f"{path} was trained with settings that have no counterpart here, so its detections would be wrong: "
                 f"{', '.join(f'{key}={value!r}' for key, value in refused.items())}. "
-                "docs/mmrotate.md lists the MMRotate configs that convert."
+                "docs/mmrotate.md lists the MMRotate configs that convert. If a value only looks different, as 'v3' "
+                "was once the name of 'le90', correct it with --stored=KEY=VALUE, as in --stored=angle_range=le90."
             )
         values = inputs.input_settings(stored) | {k: v for part in parts for k, v in part.settings().items()}
         changed = _update(config, values, chosen)

@@ -12,6 +12,7 @@ from data_pipeline.errors import InputError
 from data_pipeline.labels.dota import DOTA_CLASSES
 from data_pipeline.labels.objects import caseless
 from jaxrot.checkpoints.weights.files import WeightsFile
+from jaxrot.checkpoints.weights.mmrotate.later_line import class_names
 from jaxrot.checkpoints.weights.mmrotate.stored_config import Stored
 from jaxrot.models.detection_model import IMAGENET_MEAN, IMAGENET_STD
 
@@ -63,7 +64,7 @@ def resolve_data(config: ConfigDict, file: WeightsFile, count: int, chosen: Coll
 
 def _classes(config: ConfigDict, file: WeightsFile, count: int) -> tuple[str, ...]:
     """The config's names, or else the checkpoint's, or else the usual ones for their number."""
-    names = config.data.classes or file.meta.get("CLASSES")
+    names = config.data.classes or class_names(file.meta)
     if not names:
         names = _USUAL_CLASSES.get(count) or tuple(f"class{number}" for number in range(count))
         logger.warning(

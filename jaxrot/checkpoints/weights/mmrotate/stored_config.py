@@ -1,18 +1,42 @@
 """The config that MMRotate stores in a checkpoint. It is Python text, which is parsed here and never run."""
 
 import ast
+from collections.abc import Sequence
 from typing import Any
 
-from jaxrot.config.settings import flatten
+from data_pipeline.errors import InputError
+from jaxrot.checkpoints.weights.mmrotate.later_line import translate_config
+from jaxrot.config.settings import as_tuples, flatten
 
-Stored = dict[str, Any]  # what `parse_stored_config` returns
+Stored = dict[str, Any]  # by dotted key, in MMRotate 0.3's words
 
-_SECTIONS = ("model", "data")
+_SECTIONS = ("model", "data", "test_dataloader")
 _MAX_CHARACTERS = 1_000_000  # MMRotate's own have under 20,000
 
 
+def read_stored_config(meta: dict[str, Any]) -> Stored:
+    """The config in a checkpoint's metadata, which 0.3 calls `config` and 1.x `cfg`. It is empty if there is none."""
+    later = parse_stored_config(meta.get("cfg"))
+    return translate_config(later) if later else parse_stored_config(meta.get("config"))
+
+
+def override_stored(stored: Stored, overrides: Sequence[str]) -> None:
+    """Applies each KEY=VALUE to every key that ends with KEY. A whole key under `model` may be a new one."""
+    for override in overrides:
+        name, equals, text = override.partition("=")
+        keys = [key for key in stored if f".{key}".endswith(f".{name}")]
+        if not (equals and stored and (keys or name.startswith("model."))):
+            fault = "it has no value" if not equals else "there is no such key" if stored else "no config is stored"
+            raise InputError(f"--stored={override}: {fault}. Give KEY=VALUE, with a key that a refusal has named.")
+        try:
+            value = as_tuples(ast.literal_eval(text))
+        except (SyntaxError, ValueError):  # a bare word
+            value = text
+        stored.update(dict.fromkeys(keys or [name], value))
+
+
 def parse_stored_config(text: object) -> Stored:
-    """The values under `model` and `data` by dotted key, such as "model.roi_head.bbox_head.0.num_classes".
+    """The values of the model and its test data by dotted key, such as "model.roi_head.bbox_head.0.num_classes".
 
     A list of dicts is keyed by position, and any other list becomes a tuple. The result is empty unless the text is
     as mmcv writes it: nothing but literals and `dict(...)`.

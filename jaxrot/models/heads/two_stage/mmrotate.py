@@ -66,7 +66,7 @@ class RoITransformer(WithRPN):
 
     def rules(self) -> Rules:
         rules = super().rules() | {
-            "type": (None, ["ReDet", "RoITransformer"]),
+            "type": (None, ["ReDet", "RoITransformer", "CascadeRCNN"]),
             "rpn_head.bbox_coder.target_means": only((0,) * 4),
             "rpn_head.bbox_coder.target_stds": only((1,) * 4),
             _POOL1 + "roi_layer.type": (None, ["RoIAlign"]),
