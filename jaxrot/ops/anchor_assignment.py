@@ -18,17 +18,18 @@ def assign_anchors(
 ) -> Assignment:
     """Labels anchors [cells, A, 5] for each image's boxes [B, N, 5] and `valid` [B, N]. The fields are [B, cells · A].
 
-    Its `iou` is exact from `negative_iou` up, and may be too low below that.
+    Anchors [B, cells, A, 5] are each image's own.
+    The `iou` is exact from `negative_iou` up, and may be too low below that.
     """
-    boxes = lax.stop_gradient(boxes)
-    if anchors[..., 0].size > _FEW_ANCHORS and not current_target().accelerator:
+    boxes, shared = lax.stop_gradient(boxes), anchors.ndim == 3
+    if shared and anchors[..., 0].size > _FEW_ANCHORS and not current_target().accelerator:
         return assign_nearby(anchors, boxes, valid, positive_iou, negative_iou, rescue)
     one_image = functools.partial(
         assign,
         frame_iou,
-        stacked_frame(anchors).reshape(-1, 6),
         positive_iou=positive_iou,
         negative_iou=negative_iou,
         rescue_iou=0.0 if rescue else None,
     )
-    return jax.vmap(one_image)(stacked_frame(boxes), valid)
+    frames = stacked_frame(anchors).reshape(*anchors.shape[:-3], -1, 6)
+    return jax.vmap(one_image, (None if shared else 0, 0, 0))(frames, stacked_frame(boxes), valid)

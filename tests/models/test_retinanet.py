@@ -15,7 +15,7 @@ from jaxrot.losses import build_box_loss
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.models.heads.retinanet import RetinaNetConfig
 from jaxrot.models.heads.retinanet.anchors import FAMILIES, cell_anchors, level_anchors
-from jaxrot.models.heads.retinanet.head import Tower
+from jaxrot.models.heads.retinanet.towers import Tower
 from jaxrot.models.interfaces import FeatureSpec
 from jaxrot.ops.anchor_assignment import assign_anchors
 from jaxrot.ops.selection import Selection, detect

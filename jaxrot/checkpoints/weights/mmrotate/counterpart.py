@@ -67,6 +67,7 @@ class DetectorCounterpart(Counterpart):
     title: ClassVar[str]
     recipe: ClassVar[str]  # the config that builds it
     marks: ClassVar[tuple[str, ...]]  # regexes that each match a tensor. A file holds the detector with the most
+    coder: ClassVar[str] = "edge_swap"  # the `loss.coder` that its weights need
     bgr: ClassVar[bool] = False  # its usual input, for a file that stores no config
     # Where MMRotate 1.x has other names than 0.3: a regex of a whole name there -> the name in 0.3.
     later_tensors: ClassVar[Mapping[str, str]] = {}

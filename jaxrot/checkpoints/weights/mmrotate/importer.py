@@ -8,7 +8,6 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
 from data_pipeline.errors import InputError
-from jaxrot import geometry
 from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.mmrotate import inputs
 from jaxrot.checkpoints.weights.mmrotate.counterpart import Counterpart, DetectorCounterpart, Values
@@ -97,7 +96,7 @@ def _identify(config: ConfigDict, file: WeightsFile, stored: Stored) -> Detector
 
 def _check_same_model(config: ConfigDict, detector: DetectorCounterpart, parts: Iterable[Counterpart]) -> None:
     wrong = [f"{key}={config[key]}" for part in parts for key, value in part.needs().items() if config[key] != value]
-    if build_box_loss(**config.loss.to_dict()).coder(geometry.BoxCoder()) != geometry.BoxCoder():
+    if build_box_loss(**config.loss.to_dict()).convention != detector.coder:
         wrong.append(f"loss.name={config.loss.name} with loss.coder={config.loss.coder}")
     if wrong:
         raise _another_model(detector, wrong)

@@ -4,11 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from ml_collections import ConfigDict
-
-from jaxrot.config.part_types import ClassLayout, DataStats, HeadConfig
-from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, THRESHOLD, one_of, setting
-from jaxrot.models.heads.retinanet import variants
+from jaxrot.config.settings import one_of, setting
+from jaxrot.models.heads.retinanet.settings import AnchorHeadConfig
 
 if TYPE_CHECKING:
     from jaxrot.losses import BoxLoss
@@ -17,85 +14,35 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True)
-class RetinaNetConfig(HeadConfig):
+class RetinaNetConfig(AnchorHeadConfig):
     """The defaults are MMRotate's OBB le90 baseline."""
 
     section = "retinanet"
-    output_layers = ("output",)
-    box_layers = ("box_tower/output",)
-    class_layers = (("class_tower/output", ClassLayout()),)
 
     task: str = setting("oriented", one_of("oriented", "horizontal"))  # upright boxes are scored as DOTA's Task 2
-
-    levels: int = setting(5, one_of(1, 2, 3, 4, 5))  # how many of the pyramid's levels carry anchors, from the finest
-    depth: int = setting(4, NOT_NEGATIVE)  # convolutions in each of the two towers
-    width: int = setting(256, POSITIVE)
-    # Above 0: group norm in the towers, which training from scratch needs.
-    norm_groups: int = setting(0, NOT_NEGATIVE, inherited=True)
-    # C8-equivariant convolutions in the towers, all but the last, if the backbone has them.
-    steerable: bool = setting(False, inherited=True)
-    # Steerable towers' norms treat a field's orientations alike, which keeps them equivariant.
-    field_norm: bool = setting(True, inherited=True)
-
-    # 9 upright ones a cell; or RotationDetection's "H" (21 upright) or "R" (54 rotated).
-    anchors: str = setting("mmrotate", one_of("mmrotate", "H", "R"), inherited=True)
-    # At 1, a square anchor's side is 4 strides.
-    scales: tuple[float, ...] = setting((1.0, 2 ** (1 / 3), 2 ** (2 / 3)), POSITIVE, inherited=True)
-    ratios: tuple[float, ...] = setting((), POSITIVE, inherited=True)  # height over width; empty: those of `anchors`
-    # Above 0: empty `ratios` are this many, by K-means on the training boxes.
-    clusters: int = setting(0, NOT_NEGATIVE, inherited=True, decides="ratios")
-    # Of the R anchors, in degrees.
-    angles: tuple[float, ...] = setting((-90.0, -75.0, -60.0, -45.0, -30.0, -15.0), inherited=True)
-
-    # By IoU with each object's rotated or enclosing box; "auto" is enclosing for H alone.
-    match: str = setting("auto", one_of("auto", "rotated", "enclosing"))
-    positive_iou: float = setting(0.5, THRESHOLD)
-    negative_iou: float = setting(0.4, THRESHOLD)
-    rescue: bool = True  # an object's best anchors are positive, however low their IoU
-    project: bool = setting(True, inherited=True)  # centre deltas run along the anchor's own axes
-    stds: tuple[float, ...] = setting((1.0,) * 5, POSITIVE, inherited=True)  # what the five deltas are divided by
-
-    focal_alpha: float = setting(0.25, THRESHOLD)
-    focal_gamma: float = setting(2.0, NOT_NEGATIVE)
-    candidates: int = setting(2000, POSITIVE, adjustable=True)  # anchors per level that go on to NMS
+    field_norm: bool = setting(True, inherited=True)  # see `norms_by_field`
 
     @property
     def horizontal(self) -> bool:
         return self.task == "horizontal"
 
+    @property
+    def norms_by_field(self) -> bool:
+        return self.field_norm
+
     def conflicts(self) -> Iterator[tuple[str, str]]:
-        for holds, name, wanted in (
-            (len(self.stds) == 5, "stds", "5 numbers"),
-            (self.width % max(self.norm_groups, 1) == 0, "width", "a multiple of norm_groups"),
-            (self.width % 8 == 0 or not self.steerable, "width", "a multiple of 8 in steerable towers"),
-            (self.scales, "scales", "at least one value"),
-            (self.angles, "angles", "at least one value"),
-            (self.negative_iou <= self.positive_iou, "negative_iou", "at most positive_iou"),
-            (not (self.horizontal and self.anchors == "R"), "anchors", "'H' for the horizontal task"),
-        ):
-            if not holds:
-                yield name, wanted
-
-    def resolve(self, stats: DataStats) -> Self:
-        from jaxrot.ops.anchors import cluster_ratios
-
-        if self.ratios or not self.clusters:
-            return self
-        sides = stats.upright_sides if self.anchors == "H" else stats.sides
-        return dataclasses.replace(self, ratios=cluster_ratios(sides, self.clusters))
-
-    def mmrotate(self) -> tuple[type, ...]:
-        from jaxrot.models.heads.retinanet.mmrotate import RetinaNet
-
-        return (RetinaNet,)
+        yield from super().conflicts()
+        if self.horizontal and self.anchors == "R":
+            yield "anchors", "'H' for the horizontal task"
 
     def resume(self, saved: Mapping[str, Any]) -> Self:
         """Weights with a scale for each channel go on so."""
         return dataclasses.replace(self, field_norm=self.field_norm and saved["field_norm"])
 
-    def shrink(self, config: ConfigDict, variant: str) -> None:
-        variants.shrink_run(config, variant)
-        variants.shrink_head(config.model[self.section], config, variant)
+    def mmrotate(self) -> tuple[type, ...]:
+        from jaxrot.models.heads.retinanet.mmrotate import RetinaNet
+
+        return (RetinaNet,)
 
     def build(self, spec: "FeatureSpec", num_classes: int, box_loss: "BoxLoss") -> "RetinaNetHead":
         from jaxrot.models.heads.retinanet.head import RetinaNetHead

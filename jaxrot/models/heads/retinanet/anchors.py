@@ -19,6 +19,10 @@ class Family(NamedTuple):
     shift: float = 0.0  # and in pixels
     rounded: bool = False  # sides are whole cells before scaling, as in Faster R-CNN's generator
 
+    def origin(self, stride: int) -> float:
+        """The x and y of the first cell's anchors, in pixels."""
+        return self.offset * stride + self.shift
+
 
 FAMILIES = {
     "mmrotate": Family((1, 1 / 2, 2)),
@@ -39,4 +43,4 @@ def cell_anchors(family: Family, scales: Sequence[float], degrees: Sequence[floa
 
 def level_anchors(shape: Sequence[int], stride: int, family: Family, cell: np.ndarray) -> jax.Array:
     """The anchors `cell` [A, 3] on a level of `shape` (rows, columns), as boxes [rows · columns, A, 5]."""
-    return grid_anchors(shape, stride, cell, family.offset * stride + family.shift)
+    return grid_anchors(shape, stride, cell, family.origin(stride))

@@ -1,73 +1,52 @@
 """The rotated RetinaNet head: two towers over the pyramid, trained with focal loss and any box loss."""
 
 import dataclasses
-import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
 from jaxrot import geometry
-from jaxrot.losses import BoxLoss, focal_loss
-from jaxrot.losses.sparse import Terms, sum_over_positives
-from jaxrot.models.heads.retinanet import RetinaNetConfig
+from jaxrot.losses import BoxLoss
+from jaxrot.losses.sparse import Terms
 from jaxrot.models.heads.retinanet.anchors import FAMILIES, Family, cell_anchors, level_anchors
+from jaxrot.models.heads.retinanet.matches import Matches
+from jaxrot.models.heads.retinanet.settings import AnchorHeadConfig
+from jaxrot.models.heads.retinanet.towers import PRIOR_LOGIT, Tower
 from jaxrot.models.interfaces import FeatureSpec
-from jaxrot.models.layers import Conv, FieldGroupNorm, SteerableConv
 from jaxrot.ops.anchor_assignment import assign_anchors
 from jaxrot.ops.assignment import Assignment
-from jaxrot.ops.roi_align import ORIENTATIONS
 from jaxrot.ops.structures import Candidates, Mean, Means, Targets
 from jaxrot.ops.top_k import top_k
 
-_PRIOR = 0.01  # every class's score before training
-_INIT = nn.initializers.normal(0.01)
 
+class Level(NamedTuple):
+    """A stage's outputs on one level, which has A anchors in each cell and M in all."""
 
-class Tower(nn.Module):
-    """3 × 3 convolutions that all levels share. The last one's bias and output are float32."""
-
-    depth: int
-    width: int
-    norm_groups: int
-    steerable: bool
-    field_norm: bool
-    outputs: int
-    bias: float
-    dtype: DTypeLike
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        """[B, h, w, C] -> [B, h, w, outputs]."""
-        conv: Callable[..., nn.Module] = SteerableConv if self.steerable else functools.partial(Conv, kernel_init=_INIT)
-        for i in range(self.depth):
-            x = conv(self.width, 3, dtype=self.dtype, name=f"conv{i}")(x)
-            if self.norm_groups and self.steerable and self.field_norm:
-                x = FieldGroupNorm(self.norm_groups, self.dtype, name=f"norm{i}")(x)
-            elif self.norm_groups:
-                x = nn.GroupNorm(self.norm_groups, epsilon=1e-5, dtype=self.dtype, name=f"norm{i}")(x)
-            x = nn.relu(x)
-        bias = nn.initializers.constant(self.bias)
-        return Conv(self.outputs, 3, dtype=self.dtype, kernel_init=_INIT, bias_init=bias, wide=True, name="output")(x)
+    anchors: jax.Array  # [cells, A, 5], or [B, cells, A, 5] if each image has its own
+    logits: jax.Array  # [B, M, classes]
+    deltas: Any  # [B, M, 5], or a tree of arrays [B, M, ...] in a head with its own `decode` and `box_losses`
 
 
 class RetinaNetHead(nn.Module):
     """Anchors are ordered by level, row, column, ratio, scale and angle."""
 
-    settings: RetinaNetConfig
+    settings: AnchorHeadConfig
     spec: FeatureSpec
     num_classes: int
     box_loss: BoxLoss
 
     def setup(self) -> None:
-        c, count = self.settings, len(self._cell)
-        shape = c.depth, c.width, c.norm_groups, c.steerable and self.spec.orientations == ORIENTATIONS, c.field_norm
-        self.class_tower = Tower(*shape, count * self.num_classes, -math.log(1 / _PRIOR - 1), self.spec.dtype)
-        self.box_tower = Tower(*shape, count * (4 if c.horizontal else 5), 0.0, self.spec.dtype)
+        self.class_tower = Tower.of(self.settings, self.spec, len(self._cell) * self.num_classes, PRIOR_LOGIT)
+        self.box_tower = self.new_box_tower(len(self._cell))
+
+    @nn.nowrap
+    def new_box_tower(self, anchors: int) -> Tower:
+        """The box tower, for so many anchors in a cell."""
+        return Tower.of(self.settings, self.spec, anchors * (4 if self.settings.horizontal else 5))
 
     @property
     def coder(self) -> geometry.BoxCoder:
@@ -76,111 +55,112 @@ class RetinaNetHead(nn.Module):
         return default if self.settings.horizontal else self.box_loss.coder(default)
 
     @property
-    def _family(self) -> Family:
+    def family(self) -> Family:
         family = FAMILIES[self.settings.anchors]
         return family._replace(ratios=self.settings.ratios or family.ratios)
 
     @property
     def _cell(self) -> np.ndarray:
         return cell_anchors(
-            self._family, self.settings.scales, self.settings.angles if self.settings.anchors == "R" else (0.0,)
+            self.family, self.settings.scales, self.settings.angles if self.settings.anchors == "R" else (0.0,)
         )
 
-    def __call__(self, features: Sequence[jax.Array]) -> list[tuple[jax.Array, jax.Array, jax.Array]]:
-        """For each level [B, h, w, C]: its M anchors [h · w, A, 5], logits [B, M, classes] and deltas [B, M, 5]."""
-        outputs = []
-        for level, stride in zip(features[: self.settings.levels], self.spec.strides, strict=False):
-            anchors = level_anchors(level.shape[1:3], stride, self._family, self._cell)
-            shape = (len(level), anchors[..., 0].size, -1)
-            deltas = self.box_tower(level).reshape(shape)
-            deltas = jnp.pad(deltas, ((0, 0), (0, 0), (0, 5 - deltas.shape[-1])))
-            outputs.append((anchors, self.class_tower(level).reshape(shape), deltas))
-        return outputs
+    def __call__(self, features: Sequence[jax.Array]) -> list[Level]:
+        """The towers' outputs on each level [B, h, w, C] that carries anchors."""
+        levels = []
+        for x, stride in zip(features[: self.settings.levels], self.spec.strides, strict=False):
+            anchors = level_anchors(x.shape[1:3], stride, self.family, self._cell)
+            logits, deltas = by_anchor((self.class_tower(x), self.box_tower(x)), len(self._cell))
+            if self.settings.horizontal:
+                deltas = jnp.pad(deltas, ((0, 0), (0, 0), (0, 1)))
+            levels.append(Level(anchors, logits, deltas))
+        return levels
 
     def assign(self, anchors: jax.Array, targets: Targets) -> tuple[Assignment, jax.Array]:
         """Labels [B, M] for anchors [cells, A, 5], and the boxes [B, N, 5] that the positives regress to."""
-        upright = geometry.rect_to_box(geometry.enclosing_rect(targets.boxes))
-        enclosing = (
-            self.settings.horizontal
-            or self.settings.match == "enclosing"
-            or (self.settings.match, self.settings.anchors) == ("auto", "H")
-        )
+        c, upright = self.settings, geometry.rect_to_box(geometry.enclosing_rect(targets.boxes))
+        enclosing = c.horizontal or c.match == "enclosing" or (c.match, c.anchors) == ("auto", "H")
         matched = upright if enclosing else targets.boxes
-        assignment = assign_anchors(
-            anchors,
-            matched,
-            targets.valid,
-            self.settings.positive_iou,
-            self.settings.negative_iou,
-            self.settings.rescue,
-        )
-        return assignment, upright if self.settings.horizontal else targets.boxes
+        assignment = assign_anchors(anchors, matched, targets.valid, c.positive_iou, c.negative_iou, c.rescue)
+        return assignment, upright if c.horizontal else targets.boxes
 
     def losses(
         self, features: Sequence[jax.Array], extents: jax.Array, targets: Targets, keys: jax.Array, progress: jax.Array
     ) -> tuple[Means, Means]:
         """Focal and box loss, each over the batch's positives with at least one for each image, and diagnostics."""
-        anchors, logits, deltas = zip(*self(features), strict=True)
-        assignment, boxes = self.assign(jnp.concatenate(anchors), targets)
-        positive = assignment.positive
-        labels = jnp.where(positive, jnp.take_along_axis(targets.labels, assignment.index, axis=1), -1)
-        counted = positive | assignment.negative
+        levels = self(features)
+        return self.stage_losses(levels, self.match(levels, targets), progress)
 
-        class_loss, score, start = jnp.zeros(()), jnp.zeros(()), 0
-        for level in logits:  # level by level, so that the logits are never copied into one array
-            part, start = np.s_[:, start : start + level.shape[1], None], start + level.shape[1]
-            focal = focal_loss(
-                level,
-                labels[part] == jnp.arange(self.num_classes),
-                self.settings.focal_alpha,
-                self.settings.focal_gamma,
-            )
-            class_loss += jnp.sum(focal, where=counted[part])
-            own = jnp.take_along_axis(jax.lax.stop_gradient(level), labels[part], axis=2)
-            score += jnp.sum(jax.nn.sigmoid(own), where=positive[part])
+    def match(self, levels: Sequence[Level], targets: Targets) -> Matches:
+        anchors = jnp.concatenate([level.anchors for level in levels])
+        return Matches(anchors.reshape(1, -1, 5), *self.assign(anchors, targets), targets.labels)
 
-        priors = jnp.concatenate(anchors).reshape(-1, 5)
+    def stage_losses(self, levels: Sequence[Level], matches: Matches, progress: jax.Array) -> tuple[Means, Means]:
+        """The loss terms and diagnostics of one stage's outputs."""
+        _, logits, deltas = zip(*levels, strict=True)
+        class_loss, score = matches.focal_sums(logits, self.settings.focal_alpha, self.settings.focal_gamma)
+        box_losses, flags = self.box_losses(matches, deltas, progress)
+        losses = {name: matches.loss(total) for name, total in ({"class": class_loss} | box_losses).items()}
+        positive = matches.assignment.positive
+        shares = {name: Mean(total, positive.sum()) for name, total in (flags | {"train_score": score}).items()}
+        return losses, {"positives": Mean(positive.sum(), len(positive)), **shares}
 
-        def loss_at(index: jax.Array, chosen: jax.Array, real: jax.Array) -> Terms:
-            slots = jnp.take_along_axis(assignment.index, index, axis=1)
-            objects = jnp.take_along_axis(boxes, slots[..., None], axis=1)
-            loss, flags = self.box_loss(self.coder, priors[index], chosen, objects, real, progress)
-            iou = geometry.iou(self.coder.decode(priors[index], jax.lax.stop_gradient(chosen)), objects)
+    def box_losses(
+        self, matches: Matches, deltas: Sequence[Any], progress: jax.Array
+    ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
+        """The sums over the positives of the loss terms of each level's `deltas`, and of their diagnostics."""
+
+        def loss_of(anchors: jax.Array, deltas: jax.Array, boxes: jax.Array, real: jax.Array) -> Terms:
+            loss, flags = self.box_loss(self.coder, anchors, deltas, boxes, real, progress)
+            iou = geometry.iou(self.coder.decode(anchors, jax.lax.stop_gradient(deltas)), boxes)
             return loss, flags | {"train_iou": jnp.where(real, iou, 0)}
 
-        box_loss, flags = sum_over_positives(loss_at, jnp.concatenate(deltas, axis=1), positive)
-        counts = positive.sum(axis=1)
-        normaliser = jnp.maximum(counts, 1).sum()
-        losses = {"class": Mean(class_loss, normaliser), "box": Mean(box_loss, normaliser)}
-        shares = {name: Mean(total, counts.sum()) for name, total in (flags | {"train_score": score}).items()}
-        return losses, {"positives": Mean(counts.sum(), len(counts)), **shares}
+        loss, flags = matches.positive_sums(loss_of, deltas)
+        return {"box": loss}, flags
+
+    def decode(self, anchors: jax.Array, deltas: Any) -> jax.Array:
+        """Anchors [K, 5] and their deltas -> le90 boxes [K, 5]."""
+        return self.coder.decode(anchors, deltas)
 
     def candidates(self, features: Sequence[jax.Array], extents: jax.Array) -> Candidates:
         """The boxes of the best `candidates` anchors of each level."""
-        anchors, logits, deltas = zip(*self(features), strict=True)
+        levels = self(features)
+        return self.best_of(
+            levels, [on_content(level.anchors, extents).reshape(len(extents), -1) for level in levels], extents
+        )
 
-        def one_image(logits: Sequence[jax.Array], deltas: Sequence[jax.Array], extent: jax.Array) -> Candidates:
-            found = [self._best(*level, extent) for level in zip(anchors, logits, deltas, strict=True)]
-            boxes, scores, dropped = (jnp.concatenate(parts) for parts in zip(*found, strict=True))
-            boxes = boxes.at[:, :2].set(jnp.clip(boxes[:, :2], 0, extent[::-1] - 1))
-            return Candidates(boxes[:, None], scores, dropped.max())
-
-        return jax.vmap(one_image)(logits, deltas, extents)
+    def best_of(self, levels: Sequence[Level], usable: Sequence[jax.Array], extents: jax.Array) -> Candidates:
+        """The boxes of each level's best anchors, of those that are `usable` [B, M]."""
+        found = [
+            jax.vmap(self._best, (0 if level.anchors.ndim == 4 else None, 0, 0, 0))(*level, mask)
+            for level, mask in zip(levels, usable, strict=True)
+        ]
+        boxes, scores, dropped = (jnp.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+        boxes = boxes.at[..., :2].set(jnp.clip(boxes[..., :2], 0, extents[:, None, ::-1] - 1))
+        return Candidates(boxes[:, :, None], scores, dropped.max(axis=1))
 
     @nn.nowrap
-    def with_room(self, factor: int) -> "RetinaNetHead":
+    def with_room(self, factor: int) -> Self:
         """The same head with every cap of prediction multiplied by `factor`."""
         return self.clone(settings=dataclasses.replace(self.settings, candidates=factor * self.settings.candidates))
 
     def _best(
-        self, anchors: jax.Array, logits: jax.Array, deltas: jax.Array, extent: jax.Array
+        self, anchors: jax.Array, logits: jax.Array, deltas: Any, usable: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """One level's best boxes [K, 5] with their scores [K, classes], and the best score left out [1]."""
-        anchors = anchors.reshape(-1, 5)
-        reach = jnp.maximum(anchors[:, 2], anchors[:, 3]) / 2
-        on_content = (anchors[:, :2] - reach[:, None] < extent[::-1]).all(-1)
-        best = jnp.where(on_content, jax.nn.sigmoid(logits.max(-1)), 0)
+        """One image's best boxes [K, 5] on a level with their scores [K, classes], and the best score left out [1]."""
+        best = jnp.where(usable, jax.nn.sigmoid(logits.max(-1)), 0)
         _, index = top_k(best, self.settings.candidates)
-        scores = jnp.where(on_content[index, None], jax.nn.sigmoid(logits[index]), 0)
+        scores = jnp.where(usable[index, None], jax.nn.sigmoid(logits[index]), 0)
         dropped = best.at[index].set(0).max(keepdims=True)
-        return self.coder.decode(anchors[index], deltas[index]), scores, dropped
+        return self.decode(*jax.tree.map(lambda x: x[index], (anchors.reshape(-1, 5), deltas))), scores, dropped
+
+
+def by_anchor(outputs: Any, anchors: int) -> Any:
+    """A tree of maps [B, h, w, anchors · D] -> the same of arrays [B, h · w · anchors, D]."""
+    return jax.tree.map(lambda x: x.reshape(len(x), -1, x.shape[-1] // anchors), outputs)
+
+
+def on_content(anchors: jax.Array, extents: jax.Array) -> jax.Array:
+    """Whether each of `anchors` [cells, A, 5] reaches each image's content, of `extents` [B, 2]: [B, cells, A]."""
+    reach = jnp.maximum(anchors[..., 2], anchors[..., 3]) / 2
+    return (anchors[..., :2] - reach[..., None] < extents[:, None, None, ::-1]).all(-1)
