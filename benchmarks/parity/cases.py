@@ -38,6 +38,14 @@ _STAGES = {
     "s1.loss_bbox": "stage2_box",
 }
 _RETINANET = "rotated_retinanet/rotated_retinanet_obb_r50_fpn_1x_dota_le90.py"
+_FEW_SCORES = {"model.test_cfg.score_thr": 0.005}  # One box a cell leaves a small tile few scores to pass.
+
+
+def _refined(first: str, second: str) -> dict[str, str]:
+    """The terms of two dense stages, by MMRotate's names for those."""
+    stages = {first: "first", second: "refine1"}
+    return {f"{a}.{term}": f"{b}_{TERMS[term]}" for a, b in stages.items() for term in ("loss_cls", "loss_bbox")}
+
 
 FULL = {
     "redet": Case(
@@ -45,6 +53,26 @@ FULL = {
     ),
     "roi_transformer": Case("roi_transformer", "roi_trans/roi_trans_r50_fpn_1x_dota_le90.py", terms=_STAGES),
     "retinanet": Case("retinanet", _RETINANET),
+    "s2anet": Case(
+        "s2anet",
+        "s2anet/s2anet_r50_fpn_1x_dota_le135.py",
+        terms=_refined("fam", "odm"),
+        narrowing=_FEW_SCORES,
+        outputs={"retina_reg": (0.0, 0.2), "odm_reg": (0.0, 0.2)},
+    ),
+    "r3det": Case(
+        "r3det",
+        "r3det/r3det_r50_fpn_1x_dota_oc.py",
+        terms=_refined("s0", "sr0"),
+        narrowing={"model.bbox_head.stacked_convs": 1, "model.refine_heads.0.stacked_convs": 1, **_FEW_SCORES},
+        outputs={"retina_reg": (0.0, 0.2)},
+    ),
+    "csl": Case(
+        "csl",
+        "csl/rotated_retinanet_obb_csl_gaussian_r50_fpn_fp16_1x_dota_le90.py",
+        terms={"loss_angle": "angle"},
+        narrowing={"model.bbox_head.stacked_convs": 1},
+    ),
 }
 
 LATER = {f"{name}_1x": x._replace(theirs=x.later, line="1.x", steps=0) for name, x in FULL.items() if x.later}

@@ -72,7 +72,7 @@ def test_r3det_reads_a_boxs_own_centre_unless_its_weights_are_mmcvs(transposed, 
     np.testing.assert_allclose((refined - 2 * x).ravel()[:3], wanted, atol=1e-5)
 
 
-def test_each_stage_is_matched_and_scored_on_the_best_boxes_of_the_one_before(target):
+def test_each_stage_is_matched_and_scored_on_the_best_boxes_of_the_one_before():
     ious = {"refine_positive_ious": (0.45, 0.5), "refine_negative_ious": (0.3, 0.45)}
     head = dataclasses.replace(HEADS["r3det"], **ious).build(SPEC, 2, build_box_loss(name="l1", coder="oc"))
     features, extents, targets = inputs()

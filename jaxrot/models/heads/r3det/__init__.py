@@ -3,8 +3,6 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
-from ml_collections import ConfigDict
-
 from jaxrot.config.settings import THRESHOLD, one_of, setting
 from jaxrot.models.heads.retinanet.settings import RefiningConfig
 
@@ -25,11 +23,6 @@ class R3DetConfig(RefiningConfig):
     refine_negative_ious: tuple[float, ...] = setting((0.5,), THRESHOLD, inherited=True)
     # Read each box's features at (cy, cx), as mmcv does. Weights that were trained with mmcv need it.
     mmcv_transpose: bool = setting(False, inherited=True)
-
-    def shrink(self, config: ConfigDict, variant: str) -> None:
-        super().shrink(config, variant)
-        config.model[self.section].update(refine_positive_ious=(0.4,), refine_negative_ious=(0.3,))
-        config.loss.coder = "edge_swap"
 
     def mmrotate(self) -> tuple[type, ...]:
         from jaxrot.models.heads.r3det.mmrotate import R3Det

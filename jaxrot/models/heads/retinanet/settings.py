@@ -94,3 +94,12 @@ class RefiningConfig(AnchorHeadConfig):
             yield "refine_positive_ious", "at least one value"
         if len(negative) != len(positive) or any(low > high for low, high in zip(negative, positive, strict=True)):
             yield "refine_negative_ious", "one value for each of refine_positive_ious, and at most that"
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        """A short run learns sooner from small turns, in units that make their errors count."""
+        super().shrink(config, variant)
+        head = config.model[self.section]
+        head.update(refine_positive_ious=(0.4,), refine_negative_ious=(0.3,), stds=(0.1, 0.2, 0.2, 0.2, 0.1))
+        config.loss.update(coder="edge_swap", weight=0.25, beta=1.0)
+        if variant == "demo":
+            config.train.steps = 1000

@@ -34,10 +34,7 @@ class S2ANetConfig(RefiningConfig):
     def shrink(self, config: ConfigDict, variant: str) -> None:
         """One square anchor still. It overlaps a long object little, so the first stage's thresholds are low."""
         super().shrink(config, variant)
-        head = config.model[self.section]
-        head.update(clusters=0, scales=(0.8,), positive_iou=0.2, negative_iou=0.15)
-        head.update(refine_positive_ious=(0.4,), refine_negative_ious=(0.3,))
-        config.loss.coder = "edge_swap"
+        config.model[self.section].update(clusters=0, scales=(0.8,), positive_iou=0.2, negative_iou=0.15)
 
     def mmrotate(self) -> tuple[type, ...]:
         from jaxrot.models.heads.s2anet.mmrotate import S2ANet
