@@ -19,6 +19,11 @@ CASES = {
     "model.pyramid.upsample=bilinear model.retinanet.depth=1 model.retinanet.width=8 model.retinanet.norm_groups=2",
     "retinanet_convnext": "model.backbone.depths=1,1,1,1 model.backbone.widths=4,8,8,8 model.pyramid.channels=8 "
     "model.retinanet.depth=0",
+    **{
+        name: "model.backbone.kind=convnext model.backbone.depths=1,1,1,1 model.backbone.widths=4,8,8,8 "
+        f"model.pyramid.channels=8 model.{name}.depth=0 model.{name}.width=8 model.{name}.levels=2"
+        for name in ("s2anet", "r3det", "csl")
+    },
     "auto": "data.heading=True model.backbone.stem=8 model.backbone.widths=8,16 model.backbone.depths=1,0 "
     "model.pyramid.channels=8 model.exact.stages=1 model.exact.hidden=8 model.exact.min_score=0.0 "
     "model.pyramid.first_level=2 model.exact.finest_size=20.0 augment.crop=0 model.exact.dense.channels=8 "
