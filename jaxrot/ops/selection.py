@@ -64,7 +64,8 @@ def select_detections(
     best, order = top_k(jnp.where(kept, top, -1.0), selection.max_detections)
     overflow = (jnp.sum(scores > selection.score_threshold) > len(top)) | (jnp.sum(kept) > len(best))
     # An untrained network passes the threshold everywhere, and more room would only hold more of that.
-    capped = (capped | overflow) & (top[0] >= _LIKELY)
+    # With `top[0]` for the maximum, XLA would no longer recognise the top-k, and would sort every score.
+    capped = (capped | overflow) & (top.max() >= _LIKELY)
     headings = None if headings is None else headings[rows[order]]
     return Detections(chosen[order], jnp.maximum(best, 0.0), labels[order], kept[order], capped, headings)
 
