@@ -73,6 +73,15 @@ FULL = {
         terms={"loss_angle": "angle"},
         narrowing={"model.bbox_head.stacked_convs": 1},
     ),
+    "rtmdet_r": Case(
+        "rtmdet_r",
+        "rotated_rtmdet/rotated_rtmdet_tiny-3x-dota.py",
+        line="1.x",
+        changes={"param_scheduler.0.start_factor": 1.0},  # At the warm-up's start, an update is lost in rounding.
+        overrides=("train.warmup_start=1",),
+        outputs={"rtm_reg": (2.0, 0.4)},
+        steps=1,
+    ),
 }
 
 LATER = {f"{name}_1x": x._replace(theirs=x.later, line="1.x", steps=0) for name, x in FULL.items() if x.later}
@@ -83,6 +92,17 @@ NARROW["redet_hrsc"] = NARROW.pop("redet")._replace(theirs="redet/redet_re50_ref
 # This coder's deltas are in other units than ours, and so is their loss.
 NARROW["retinanet_hbb_le135"] = NARROW["retinanet"]._replace(
     theirs=_RETINANET.replace("obb", "hbb").replace("le90", "le135"), terms={"loss_bbox": None}, steps=1, depth=50
+)
+# AdamW's first update is only the gradient's sign, so SGD tests more.
+NARROW["rtmdet_r"] = NARROW["rtmdet_r"]._replace(
+    narrowing={
+        "model.backbone.widen_factor": 0.125,
+        "model.neck.in_channels": [32, 64, 128],
+        "optim_wrapper.optimizer": {"_delete_": True, "type": "SGD", "lr": 0.001, "momentum": 0.9},
+        "optim_wrapper.paramwise_cfg": {"_delete_": True, "bypass_duplicate": True},
+    },
+    overrides=("train.warmup_start=1", "train.optimizer=sgd", "train.weight_decay=0"),
+    outputs={"rtm_reg": (1.5, 0.3), "rtm_cls": (2.0, 1.0)},
 )
 
 

@@ -1,4 +1,4 @@
-"""ResNet's max-pooling, in a form whose gradient is elementwise: that of `lax.reduce_window` is slow on a CPU."""
+"""Max-pooling, in forms whose gradient is elementwise: that of `lax.reduce_window` is slow on a CPU."""
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,20 @@ def max_pool(x: jax.Array) -> jax.Array:
     if current_target().portable:
         return lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0)))
     return _pool_axis(_pool_axis(x, 2), 1)
+
+
+def sliding_max(x: jax.Array, size: int) -> jax.Array:
+    """The maximum of the window of an odd `size` around each cell: [B, H, W, C] -> the same."""
+    reach = (size // 2,) * 2
+    if current_target().portable:
+        return lax.reduce_window(x, -jnp.inf, lax.max, (1, size, size, 1), (1,) * 4, ((0, 0), reach, reach, (0, 0)))
+    for axis in (2, 1):
+        padded = jnp.pad(x, [reach if i == axis else (0, 0) for i in range(4)], constant_values=-jnp.inf)
+        x, *others = (lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in range(size))
+        for other in others:
+            x = jnp.where(x >= other, x, other)
+        x = lax.optimization_barrier(x)  # or each of the next windows' cells computes its own again
+    return x
 
 
 def _pool_axis(x: jax.Array, axis: int) -> jax.Array:

@@ -78,7 +78,8 @@ def test_commands_parse_and_shipped_configs_take_their_overrides(page):
 def test_the_tables_of_keys_hold_only_real_ones():
     tables = prose(ROOT / "docs/configs.md").partition("## Keys")[2]
     listed = {key for cell in re.findall(r"^\| (`.*?) \|", tables, re.MULTILINE) for key in re.findall("`(.*?)`", cell)}
-    real = {re.sub(r"stage\d", "stageN", key) for name in ("redet", "auto") for key in flatten(load_config(name)[0])}
+    names = ("redet", "auto", "retinanet_convnext", "rtmdet_r")  # Between them they have every backbone and neck.
+    real = {re.sub(r"stage\d", "stageN", key) for name in names for key in flatten(load_config(name)[0])}
     assert listed and listed - real == set()
 
 

@@ -24,6 +24,8 @@ CASES = {
         f"model.pyramid.channels=8 model.{name}.depth=0 model.{name}.width=8 model.{name}.levels=2"
         for name in ("s2anet", "r3det", "csl")
     },
+    "rtmdet_r": "model.backbone.width=4 model.pyramid.channels=8 model.pyramid.first_level=4 model.rtmdet.depth=1 "
+    "model.rtmdet.exponential=True",
     "auto": "data.heading=True model.backbone.stem=8 model.backbone.widths=8,16 model.backbone.depths=1,0 "
     "model.pyramid.channels=8 model.exact.stages=1 model.exact.hidden=8 model.exact.min_score=0.0 "
     "model.pyramid.first_level=2 model.exact.finest_size=20.0 augment.crop=0 model.exact.dense.channels=8 "

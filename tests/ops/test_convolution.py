@@ -6,7 +6,8 @@ from jax import lax
 
 from jaxrot.ops.convolution import convolve, depthwise_convolve
 from jaxrot.ops.cpu.winograd import winograd_convolve
-from jaxrot.ops.max_pool import max_pool
+from jaxrot.ops.max_pool import max_pool, sliding_max
+from jaxrot.ops.silu import scaled_silu
 
 
 def plain(x, kernel, stride=1):
@@ -46,6 +47,24 @@ def normal(*shape):
 def test_every_form_of_convolution_equals_the_direct_one(target, size, stride, sides, channels):
     inputs = normal(2, *sides, channels), normal(size, size, channels, channels + 1)
     assert_same_values_and_gradients(lambda *a: convolve(*a, stride), lambda *a: plain(*a, stride), *inputs)
+
+
+@pytest.mark.parametrize(("stride", "inputs", "outputs"), [(2, 3, 5), (1, 5, 16), (2, 16, 16)])
+def test_the_forms_for_narrow_layers_equal_the_direct_one(stride, inputs, outputs):
+    arrays = normal(2, 48, 88, inputs), normal(3, 3, inputs, outputs)
+    assert_same_values_and_gradients(lambda *a: convolve(*a, stride, True), lambda *a: plain(*a, stride), *arrays)
+
+
+def test_scaled_silu_has_the_gradient_of_its_formula():
+    inputs = normal(2, 3, 4, 5), normal(5), normal(6)[1:]
+    assert_same_values_and_gradients(scaled_silu, lambda x, gain, shift: jax.nn.silu(x * gain + shift), *inputs)
+
+
+def test_sliding_maxima_equal_a_window_reduction():
+    def reference(x):
+        return lax.reduce_window(x, -np.inf, lax.max, (1, 5, 5, 1), (1, 1, 1, 1), "SAME")
+
+    assert_same_values_and_gradients(lambda x: sliding_max(x, 5), reference, normal(2, 7, 3, 3) - 5)
 
 
 @pytest.mark.parametrize(("size", "sides"), [(5, (7, 6)), (7, (2, 3))])

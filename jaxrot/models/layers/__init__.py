@@ -16,6 +16,7 @@ from jaxrot.models.layers.basis import steerable_basis
 from jaxrot.ops.collectives import device_count, sum_over_devices
 from jaxrot.ops.convolution import centred_convolve, convolve
 from jaxrot.ops.roi_align import ORIENTATIONS
+from jaxrot.ops.silu import scaled_silu
 
 _NORM_MOMENTUM = 0.9
 _NORM_EPSILON = 1e-5
@@ -34,12 +35,13 @@ class Conv(nn.Module):
     # The products are always summed in float32, and the sum is rounded to `dtype` once. A `wide` layer then adds its
     # bias in float32, so that a large one, such as a class prior, does not swallow the sum's last bits.
     wide: bool = False
+    narrow: bool = False  # as in `convolve`
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         """[B, H, W, I] -> [B, H / stride, W / stride, features]."""
         kernel = self.param("kernel", self.kernel_init, (self.kernel, self.kernel, x.shape[-1], self.features))
-        y = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
+        y = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride, self.narrow)
         if not self.use_bias:
             return y
         bias = self.param("bias", self.bias_init, (self.features,))
@@ -91,6 +93,7 @@ class BatchNorm(nn.Module):
     """
 
     group: int = 1
+    silu: bool = False  # that activation follows
 
     @nn.compact
     def __call__(self, x: jax.Array, use_batch: bool) -> jax.Array:
@@ -110,7 +113,8 @@ class BatchNorm(nn.Module):
             unbiased = variance * (count / max(count - 1, 1))
             running_variance.value += (1 - _NORM_MOMENTUM) * (unbiased - running_variance.value)
         gain = scale * jax.lax.rsqrt(variance + _NORM_EPSILON)
-        return (wide * jnp.repeat(gain, self.group) + jnp.repeat(bias - mean * gain, self.group)).astype(x.dtype)
+        gain, shift = jnp.repeat(gain, self.group), jnp.repeat(bias - mean * gain, self.group)
+        return scaled_silu(x, gain, shift) if self.silu else (wide * gain + shift).astype(x.dtype)
 
     def _average(self, x: jax.Array) -> jax.Array:
         return x.reshape(-1, x.shape[-1]).mean(axis=0).reshape(-1, self.group).mean(axis=1)
