@@ -31,13 +31,18 @@ class Case(NamedTuple):
 
 
 TERMS = {"loss_rpn_cls": "rpn_class", "loss_rpn_bbox": "rpn_box", "loss_cls": "class", "loss_bbox": "box"}
+_STAGE = {"loss_cls": "stage1_class", "loss_bbox": "stage1_box"}
+_GLIDING = _STAGE | {"loss_fix": "stage1_glides", "loss_ratio": "stage1_ratio"}
 _STAGES = {
     "s0.loss_cls": "stage1_class",
     "s0.loss_bbox": "stage1_box",
     "s1.loss_cls": "stage2_class",
     "s1.loss_bbox": "stage2_box",
 }
+_ORIENTED = "oriented_rcnn/oriented_rcnn_r50_fpn_1x_dota_le90.py"
+_GLIDING_VERTEX = "gliding_vertex/gliding_vertex_r50_fpn_1x_dota_le90.py"
 _RETINANET = "rotated_retinanet/rotated_retinanet_obb_r50_fpn_1x_dota_le90.py"
+_NEAR_ANCHORS = {"rpn_reg": (0.0, 0.2)}  # Wilder proposals are often lines, and so are their detections.
 _FEW_SCORES = {"model.test_cfg.score_thr": 0.005}  # One box a cell leaves a small tile few scores to pass.
 
 
@@ -53,6 +58,8 @@ FULL = {
     ),
     "roi_transformer": Case("roi_transformer", "roi_trans/roi_trans_r50_fpn_1x_dota_le90.py", terms=_STAGES),
     "retinanet": Case("retinanet", _RETINANET),
+    "oriented_rcnn": Case("oriented_rcnn", _ORIENTED, terms=_STAGE, outputs=_NEAR_ANCHORS),
+    "gliding_vertex": Case("gliding_vertex", _GLIDING_VERTEX, terms=_GLIDING, outputs=_NEAR_ANCHORS),
     "s2anet": Case(
         "s2anet",
         "s2anet/s2anet_r50_fpn_1x_dota_le135.py",

@@ -65,7 +65,7 @@ def features(model: torch.nn.Module, batch: dict) -> list[torch.Tensor]:
 
 def detect(model: torch.nn.Module, batch: dict) -> list[np.ndarray]:
     """Each tile's rows of (cx, cy, w, h, θ, score, class)."""
-    found = model.simple_test(batch["img"], batch["img_metas"])
+    found = model.simple_test(batch["img"], batch["img_metas"], rescale=True)  # by 1; Gliding Vertex fails without
     return [np.vstack([np.c_[x, [label] * len(x)] for label, x in enumerate(tile)]) for tile in found]
 
 

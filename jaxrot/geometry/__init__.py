@@ -18,12 +18,15 @@ from jaxrot.geometry.boxes import (
     wrap_angle,
 )
 from jaxrot.geometry.coders import BoxCoder, Coder, RectCoder
+from jaxrot.geometry.inscribed import GlidingCoder, MidpointCoder
 from jaxrot.geometry.overlap import iou, pairwise_iou, rect_iou
 from jaxrot.geometry.suppression import nms, rect_nms
 
 __all__ = [
     "BoxCoder",
     "Coder",
+    "GlidingCoder",
+    "MidpointCoder",
     "RectCoder",
     "box_to_quad",
     "enclosing_rect",

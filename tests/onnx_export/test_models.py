@@ -14,7 +14,11 @@ from jaxrot.models.build import build_model, variable_shapes
 
 SMALL = "data.classes=a,b,c data.tile=64,96 data.gap=16 predict.window=0 predict.room=1 predict.candidates=64"
 SMALL += " predict.max_detections=64 data.scales=1.0"
+RCNN = "model.backbone.depth=18 model.backbone.width=8 model.pyramid.channels=8 model.pyramid.first_level=4 "
+RCNN += "model.pyramid.extra_levels=none model.rpn.scales=2.0 model.rpn.proposals=40 model.roi.hidden=8"
 CASES = {
+    "oriented_rcnn": RCNN,
+    "gliding_vertex": f"{RCNN} model.roi.adaptive_grid=True model.gliding.least_area=True",
     "retinanet_constraint": "model.backbone.depth=18 model.backbone.width=8 model.pyramid.channels=8 "
     "model.pyramid.upsample=bilinear model.retinanet.depth=1 model.retinanet.width=8 model.retinanet.norm_groups=2",
     "retinanet_convnext": "model.backbone.depths=1,1,1,1 model.backbone.widths=4,8,8,8 model.pyramid.channels=8 "

@@ -53,6 +53,8 @@ def test_class_names_must_match_the_outputs(classes):
         ("redet_hrsc", "roi_transformer", "holds ReDet.*--config=redet"),
         ("redet_hrsc", "rebidet_sa3_eas", "model.roi.stages=3"),
         ("roi_transformer", "retinanet", "holds RoI Transformer.*--config=roi_transformer"),
+        ("oriented_rcnn", "faster_rcnn_obb", "holds Oriented R-CNN.*--config=oriented_rcnn"),
+        ("gliding_vertex", "oriented_rcnn", "holds Gliding Vertex.*--config=gliding_vertex"),
         ("retinanet", "retinanet_constraint", "holds RetinaNet.*anchors=R"),
     ],
 )
@@ -67,6 +69,13 @@ def test_the_config_of_another_model_is_refused(name, spec, message):
 def test_a_file_of_another_model_is_refused(tensor, message):
     with pytest.raises(InputError, match=message):
         convert(checkpoint("retinanet")._replace(tensors={tensor: np.ones(3)}, meta={}), "redet")
+
+
+def test_a_faster_rcnn_is_not_taken_for_an_oriented_rcnn():
+    file = checkpoint("gliding_vertex")
+    tensors = {name: x for name, x in file.tensors.items() if "fc_fix" not in name and "fc_ratio" not in name}
+    with pytest.raises(InputError, match="can be converted"):
+        convert(file._replace(tensors=tensors, meta={}), "oriented_rcnn")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from jaxrot.config.settings import POSITIVE, SHARE, THRESHOLD, one_of, setting
 if TYPE_CHECKING:
     from jaxrot.losses import BoxLoss
     from jaxrot.models.heads.two_stage.head import Cascade
+    from jaxrot.models.heads.two_stage.rpn import RPN
     from jaxrot.models.interfaces import FeatureSpec
 
 
@@ -47,7 +48,7 @@ class StageConfig:
 @dataclasses.dataclass(frozen=True)
 class RoIConfig:
     stages: int = setting(2, one_of(1, 2, 3))  # 1: Faster R-CNN OBB, 2: RoI Transformer or ReDet, 3: SA³
-    class_aware: bool = True  # stages after the first regress one box per class
+    class_aware: bool = True  # stages on rotated RoIs regress one box per class
     hidden: int = setting(1024, POSITIVE)
     pool: int = setting(7, POSITIVE)  # bins a side
     grid: int = setting(2, POSITIVE, inherited=True)  # samples a side in each bin
@@ -106,16 +107,21 @@ class TwoStageConfig(HeadConfig):
         if variant == "cpu" and config.data.fit:
             config.loss.update(weight=0.35, beta=0.3)  # in the units of its deltas
 
+    def build_rpn(self, spec: "FeatureSpec") -> "RPN":
+        from jaxrot.models.heads.two_stage.rpn import RPN
+
+        return RPN(self.rpn, spec)
+
     def build(self, spec: "FeatureSpec", num_classes: int, box_loss: "BoxLoss") -> "Cascade":
         from jaxrot.models.heads.two_stage.head import Cascade
         from jaxrot.models.heads.two_stage.roi_stage import build_stage
-        from jaxrot.models.heads.two_stage.rpn import RPN
 
+        rpn = self.build_rpn(spec)
         stages = (
-            build_stage(self.roi, stage, spec, num_classes, box_loss, horizontal=not index)
+            build_stage(self.roi, stage, spec, num_classes, box_loss, horizontal=rpn.upright and not index)
             for index, stage in enumerate(self.roi.cascade)
         )
-        return Cascade(RPN(self.rpn, spec), tuple(stages))
+        return Cascade(rpn, tuple(stages))
 
 
 Config = TwoStageConfig

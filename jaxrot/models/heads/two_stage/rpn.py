@@ -37,6 +37,7 @@ class RPN(nn.Module):
     """Proposes upright boxes, with θ = 0. For other boxes, a subclass has its own `values`, `encode` and `decode`."""
 
     values: ClassVar[int] = 4  # deltas for each anchor
+    upright: ClassVar[bool] = True  # whether its proposals are
 
     settings: RPNConfig
     spec: FeatureSpec
