@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ml_collections import ConfigDict
 
@@ -73,8 +73,8 @@ class RoIConfig:
 @dataclasses.dataclass(frozen=True)
 class TwoStageConfig(HeadConfig):
     section = ""
-    output_layers = ("objectness", "deltas", "classes", "boxes")
-    box_layers = ("stages_*/boxes",)
+    output_layers: ClassVar[tuple[str, ...]] = ("objectness", "deltas", "classes", "boxes")
+    box_layers: ClassVar[tuple[str, ...]] = ("stages_*/boxes",)
     class_layers = (("stages_*/classes", ClassLayout(softmax=True)), ("stages_*/boxes", ClassLayout(values=5)))
 
     rpn: RPNConfig = RPNConfig()

@@ -136,7 +136,7 @@ class OneRoIStage(WithRPN):
 
 class RoITransformer(WithRPN):
     title, recipe = "RoI Transformer", "roi_transformer"
-    marks = (r"roi_head\.bbox_head\.1\..*",)
+    marks: ClassVar[tuple[str, ...]] = (r"roi_head\.bbox_head\.1\..*",)
     layers = WithRPN.layers | stage_layers(r"stages_(\d)/", r"roi_head.bbox_head.\1.")
     pooling = "RoIAlignRotated"  # of the second stage
 
