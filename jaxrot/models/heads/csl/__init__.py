@@ -3,6 +3,8 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+from ml_collections import ConfigDict
+
 from data_pipeline.errors import InputError
 from jaxrot.config.settings import POSITIVE, Rule, setting
 from jaxrot.models.heads.retinanet.settings import AnchorHeadConfig
@@ -27,6 +29,16 @@ class CSLConfig(AnchorHeadConfig):
     # The labels that MMRotate makes on a CPU, which are all but 0 unless there are 180 bins. They are for comparing
     # losses with it, and fine-tuning does not inherit them.
     mmrotate_labels: bool = False
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        super().shrink(config, variant)
+        if variant == "demo":
+            config.train.steps = 1000
+        elif config.data.fit:
+            # An upright anchor overlaps a long object little. The bins then take its long side's whole half turn, and
+            # the regressed angle, which jumps at the ends, counts for less.
+            config.model[self.section].update(clusters=0, match="enclosing", stds=(0.2, 0.2, 0.2, 0.2, 1.0))
+            config.loss.coder = "le90"
 
     def mmrotate(self) -> tuple[type, ...]:
         from jaxrot.models.heads.csl.mmrotate import CSL

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+from ml_collections import ConfigDict
+
 from jaxrot.config.settings import THRESHOLD, one_of, setting
 from jaxrot.models.heads.retinanet.settings import RefiningConfig
 
@@ -23,6 +25,11 @@ class R3DetConfig(RefiningConfig):
     refine_negative_ious: tuple[float, ...] = setting((0.5,), THRESHOLD, inherited=True)
     # Read each box's features at (cy, cx), as mmcv does. Weights that were trained with mmcv need it.
     mmcv_transpose: bool = setting(False, inherited=True)
+
+    def shrink(self, config: ConfigDict, variant: str) -> None:
+        """The anchors keep their usual ratios, as they are matched with the boxes around the objects."""
+        super().shrink(config, variant)
+        config.model[self.section].clusters = 0
 
     def mmrotate(self) -> tuple[type, ...]:
         from jaxrot.models.heads.r3det.mmrotate import R3Det

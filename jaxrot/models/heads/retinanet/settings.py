@@ -102,4 +102,4 @@ class RefiningConfig(AnchorHeadConfig):
         head.update(refine_positive_ious=(0.4,), refine_negative_ious=(0.3,), stds=(0.1, 0.2, 0.2, 0.2, 0.1))
         config.loss.update(coder="edge_swap", weight=0.25, beta=1.0)
         if variant == "demo":
-            config.train.steps = 1000
+            config.train.steps = 800
