@@ -41,9 +41,8 @@ class OrientedRCNNConfig(TwoStageConfig):
         super().shrink(config, variant)
         shrink_run(config, variant)
         config.model.roi.stage1.stds = _ROI.stage1.stds  # its angle is in radians, where the cascade's is in turns
-        if (
-            variant == "demo"
-        ):  # The stage never trains on unlikely proposals, and would fill each tile's room with them.
+        if variant == "demo":
+            # The stage never trains on unlikely proposals. They would become faint detections, and fill each tile.
             config.model.rpn.min_score = 0.05
 
     def mmrotate(self) -> tuple[type, ...]:
