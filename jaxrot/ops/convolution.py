@@ -7,6 +7,7 @@ from jaxrot.ops.cpu.convolution import convolve_blocks, convolve_by_shape
 from jaxrot.ops.cpu.depthwise import convolve_by_shifts
 from jaxrot.ops.cpu.narrow_convolution import convolve_narrow
 from jaxrot.ops.direct_convolution import direct_convolve
+from jaxrot.ops.resampling import halve
 from jaxrot.target import current_target
 
 
@@ -34,6 +35,8 @@ def centred_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     The filter is averaged with its shifts by one cell, which gives it an even side, and a centre between cells.
     At stride 2 that equals `convolve` at stride 1, followed by 2 × 2 means. The sides of `x` are multiples of `stride`.
     """
+    if (len(kernel), stride) == (1, 2):
+        return convolve(halve(x), kernel)
     shifts = [
         jnp.pad(kernel, ((down, 1 - down), (right, 1 - right), (0, 0), (0, 0))) for down in (0, 1) for right in (0, 1)
     ]

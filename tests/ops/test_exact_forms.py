@@ -1,5 +1,7 @@
 """The operations of the exact detector, each against a plain form."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from jax import lax
 from jaxrot.ops.convolution import centred_convolve, convolve
 from jaxrot.ops.live_rows import map_live_rows
 from jaxrot.ops.resampling import double, halve
-from jaxrot.target import CPU, targeting
+from jaxrot.target import CPU, GPU, targeting
 
 
 def normal(*shape):
@@ -58,6 +60,19 @@ def test_bfloat16_products_are_the_convolution_to_three_digits():
 
     assert_same(rounded, plain_convolve, *inputs, tolerance=1e-2)
     assert np.abs(rounded(*inputs) - plain_convolve(*inputs)).max() > 1e-3
+
+
+@pytest.mark.parametrize(("size", "stride", "outputs"), [(3, 2, 4), (7, 4, 64)], ids=["narrowing", "widening"])
+def test_so_are_those_of_a_centred_stride(size, stride, outputs):
+    inputs = normal(2, 8, 12, 3), normal(size, size, 3, outputs)
+
+    def strided(target, x, kernel):
+        with targeting(target):
+            return centred_convolve(x, kernel, stride)
+
+    rounded, whole = (functools.partial(strided, target) for target in (CPU._replace(bfloat16=True), GPU))
+    assert_same(rounded, whole, *inputs, tolerance=1e-2)
+    assert np.abs(rounded(*inputs) - whole(*inputs)).max() > 1e-3
 
 
 def test_live_rows_get_their_values_wherever_the_chunks_end(target):

@@ -3,10 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrot.ops.cpu.bfloat16 import bfloat16_convolve
+from jaxrot.ops.cpu.bfloat16 import bfloat16_convolve, bfloat16_convolve_pairs, is_rounded
 from jaxrot.ops.cpu.winograd import winograd_convolve
 from jaxrot.ops.direct_convolution import direct_convolve
-from jaxrot.target import current_target
 
 # Below these sizes, Winograd's transforms cost more than the multiplications that they save.
 _WINOGRAD_CHANNEL_PAIRS = 10_000
@@ -18,7 +17,7 @@ def convolve_by_shape(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array
     size, _, inputs, outputs = kernel.shape
     if size == 1:
         return (_widen if inputs < outputs else jnp.matmul)(x[:, ::stride, ::stride], kernel[0, 0])
-    if (size, stride) == (3, 1) and current_target().bfloat16 and x.dtype == jnp.float32:
+    if (size, stride) == (3, 1) and is_rounded(x):
         return bfloat16_convolve(x, kernel)
     large = inputs * outputs >= _WINOGRAD_CHANNEL_PAIRS and x.shape[1] * x.shape[2] >= _WINOGRAD_CELLS
     if (size, stride) == (3, 1) and large and x.dtype == jnp.float32:
@@ -38,6 +37,8 @@ def convolve_blocks(x: jax.Array, kernel: jax.Array, stride: int, padding: tuple
 
     size = len(kernel) // stride
     taps = fold(kernel.reshape(1, *kernel.shape[:2], -1)).reshape(size, size, -1, kernel.shape[-1])
+    if (size, padding) == (2, (0, 0)) and is_rounded(x):
+        return bfloat16_convolve_pairs(fold(x), taps)
     return direct_convolve(fold(x), taps, 1, padding)
 
 

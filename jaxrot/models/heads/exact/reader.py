@@ -4,7 +4,7 @@
 of the two readings gives what a half turn keeps, and their difference what it reverses.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jax.typing import DTypeLike
 
+from jaxrot.ops.cpu.bfloat16 import bfloat16_matmul, is_rounded
 from jaxrot.ops.roi_align import ORIENTATIONS
 from jaxrot.ops.structures import Mean
 
@@ -36,15 +37,18 @@ class BothWays(nn.Module):
         near, far = (half.reshape(*x.shape[:-2], -1) for half in (fields[..., 0, :], fields[..., ::-1, :, 1, :]))
 
         def dense(name: str, x: jax.Array, use_bias: bool = True) -> jax.Array:
-            return nn.Dense(self.hidden, use_bias, self.dtype, kernel_init=nn.initializers.xavier_uniform(), name=name)(
-                x
-            )
+            initializer = nn.initializers.xavier_uniform()
+            return nn.Dense(self.hidden, use_bias, self.dtype, kernel_init=initializer, dot_general=_dot, name=name)(x)
 
         even, odd = dense("fc1_even", (near + far) * 0.5), dense("fc1_odd", (near - far) * 0.5, use_bias=False)
         both = nn.relu(jnp.stack([even + odd, even - odd]))
         for number in range(2, self.layers + 1):
             both = nn.relu(dense(f"fc{number}", both))
         return Reading((both[0] + both[1]) * 0.5, (both[0] - both[1]) * 0.5)
+
+
+def _dot(x: jax.Array, kernel: jax.Array, *axes: Any, **options: Any) -> jax.Array:
+    return bfloat16_matmul(x, kernel) if is_rounded(x) else jax.lax.dot_general(x, kernel, *axes, **options)
 
 
 def output_layer(features: int, spread: float, name: str, use_bias: bool = True) -> nn.Module:
