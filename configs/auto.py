@@ -33,6 +33,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.train.update(optimizer="steerable_muon", learning_rate=0.014, plain_rate_factor=0.1, cpu_bfloat16=True)
     config.train.update(schedule="cosine", warmup_share=0.03, warmup_start=0.05, weight_decay=0.08, clip_norm=10.0)
     config.train.update(log_every=100, checkpoint_every=2000, validate_every=1_000_000)
-    config.predict.update(nms=0.3, merge_nms=0.3, window=-1, turn_windows=True)
+    config.predict.update(nms=0.4, merge_nms=0.4, window=-1, turn_windows=True)
     config.predict.window_shapes = 8 if variant == "fast" else 4  # Each is compiled, within the minutes.
     return config

@@ -9,7 +9,7 @@ from jaxrot.config.settings import flatten
 _OPEN_KEYS = {
     "data": "scales tile gap empty_share memory_gb",
     "augment": "crop zoom colour rotate upright_classes",
-    "model.backbone": "stem widths depths",
+    "model.backbone": "stem widths depths strided",
     "model.pyramid": "first_level channels",
     "model.exact": "hidden finest_size candidates proposals",
     "model.exact.dense": "channels",

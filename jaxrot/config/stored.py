@@ -59,6 +59,8 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "augment.balance": 0.0,
     },
     3: {
+        "model.backbone.strided": 0,
+        "model.exact.vote": False,
         "model.pyramid.kind": "fpn",
         "augment.mosaic": 0.0,
         "augment.mixup": 0.0,

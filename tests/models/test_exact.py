@@ -17,6 +17,7 @@ from jaxrot.losses.gaussian import hellinger_distance
 from jaxrot.models.build import build_model, variable_shapes
 from jaxrot.models.heads.exact.cells import Grid, decode
 from jaxrot.models.heads.exact.matching import match_cells
+from jaxrot.models.heads.exact.voting import vote
 from jaxrot.ops.levels import Levels
 from jaxrot.ops.structures import Targets
 
@@ -27,6 +28,7 @@ NARROW = (
 )
 RESNET = "model.backbone.depth=18 model.backbone.width=8"
 SLIM = "model.backbone.kind=slim model.backbone.stem=16 model.backbone.widths=16,16 model.backbone.depths=0,1"
+STRIDED = f"{SLIM} model.backbone.widths=16,16,16,16 model.backbone.depths=0,1,0,1 model.backbone.strided=2"
 
 
 def network(settings):
@@ -69,7 +71,7 @@ def turning_errors(settings):
     return distances.min(1), scores, np.abs(np.angle(swing))
 
 
-@pytest.mark.parametrize("settings", [RESNET, f"{SLIM} model.exact.stages=0"], ids=["two stages", "one stage"])
+@pytest.mark.parametrize("settings", [RESNET, f"{STRIDED} model.exact.stages=0"], ids=["two stages", "one stage"])
 def test_boxes_scores_and_headings_turn_with_the_image(settings):
     corners, scores, headings = turning_errors(settings)
     assert corners.max() < 0.01 and scores.max() < 1e-3 and headings.max() < 1e-3
@@ -152,3 +154,32 @@ def test_a_cell_that_two_objects_want_goes_to_the_one_that_its_box_fits():
     owner, score = jax.jit(lambda t: match_cells(jnp.zeros((1, len(CENTRES), 48)), GRID, t, 6))(targets)
     (cell,) = np.flatnonzero((CENTRES == (42, 30)).all(1))
     assert owner[0, cell] == 1 and score[0, cell] == score.max() > 0.95
+
+
+def outputs_for(boxes):
+    """Outputs [T, 48] with which the cells that are the keys of `boxes` find those, on their nearest axes."""
+    outputs = np.zeros((len(CENTRES), 6, 8), np.float32)
+    outputs[:, 0] = -40
+    for centre, (x, y, w, h, angle) in boxes.items():
+        (cell,), axis = np.flatnonzero((centre == CENTRES).all(1)), round(-angle / (np.pi / 4))
+        shift = complex(x - centre[0], y - centre[1]) * np.exp(1j * axis * np.pi / 4) / 4
+        turn = np.arctanh(angle / (np.pi / 4) + axis)
+        outputs[cell, 0, [axis, axis + 4]] = 7
+        outputs[cell, 1:, axis] = 4 * shift.real, 8 * shift.imag, *(8 * np.log([w / 20, h / 8.8])), 8 * turn
+    return outputs.reshape(-1, 48)
+
+
+def test_votes_average_out_their_errors_whichever_side_they_name_first():
+    box = np.array([[40, 30, 20, 10, 0]], np.float32)
+    near = {(38, 30): (41, 30.5, 22, 11, 0.05), (42, 30): (41, 29.5, 11, 22, -0.05 - np.pi / 2)}
+    elsewhere = {(42, 26): (42, 10, 20, 10, 0), (42, 38): (40, 30, 30, 10, 0)}  # a neighbour's, and a cell outside
+    outputs = outputs_for(near | elsewhere)
+    (cell,) = np.flatnonzero((CENTRES == (42, 30)).all(1))
+    np.testing.assert_allclose(decode(outputs[cell], np.array(cell), GRID), near[42, 30], atol=1e-4)
+    np.testing.assert_allclose(vote(jnp.asarray(outputs), GRID, box), [[41, 30, 22, 11, 0]], atol=0.01)
+
+
+@pytest.mark.parametrize("votes", [{}, {(42, 30): (40, 30, 12, 12, -np.pi / 4 + 0.001)}], ids=["none", "at 45°"])
+def test_a_square_stays_where_no_vote_agrees_with_it(votes):
+    box = np.array([[40, 30, 12.01, 12, 0]], np.float32)
+    np.testing.assert_allclose(vote(jnp.asarray(outputs_for(votes)), GRID, box), box, atol=0.01)

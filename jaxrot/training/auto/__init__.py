@@ -33,16 +33,18 @@ _STEP_CELLS = {4: 8500, 8: 4600}  # of the finest level in one batch at an effor
 class Network(NamedTuple):
     widths: tuple[int, ...]
     depths: tuple[int, ...]
+    stem: int
+    strided: int
     channels: int  # of the pyramid
     hidden: int  # units of a RoI stage
 
 
 # By the least effort that pays for each.
 _NETWORKS = {
-    0: Network((32, 64, 128, 128), (1, 2, 1, 1), 48, 128),
-    0.5: Network((32, 64, 128, 128), (1, 2, 2, 1), 64, 192),
-    3: Network((48, 96, 192, 192), (1, 2, 2, 1), 96, 256),
-    20: Network((64, 128, 256, 256), (2, 3, 4, 2), 128, 512),
+    0: Network((32, 64, 128, 128), (1, 2, 1, 1), 32, 0, 48, 128),
+    0.5: Network((32, 64, 128, 128), (1, 2, 2, 1), 64, 2, 64, 192),
+    3: Network((48, 96, 192, 192), (1, 2, 2, 1), 64, 2, 96, 256),
+    20: Network((64, 128, 256, 256), (2, 3, 4, 2), 96, 2, 128, 512),
 }
 
 
@@ -119,16 +121,18 @@ def _choose_input(config: ConfigDict, survey: Survey, effort: float) -> None:
 
 def _choose_network(config: ConfigDict, survey: Survey, effort: float) -> None:
     sizes = [network for least, network in _NETWORKS.items() if effort >= least]
-    widths, depths, channels, hidden = sizes[max(len(sizes) - 1 - _is_one_stage(config), 0)]
+    widths, depths, stem, strided, channels, hidden = sizes[max(len(sizes) - 1 - _is_one_stage(config), 0)]
     first = config.model.pyramid.first_level
     if first > 2:  # No output is as fine as the first stage, whose work goes to the coarser ones.
-        widths, depths = (*widths[:3], widths[3] * 3 // 2), (0, max(depths[1] - 1, 1), *depths[2:])
+        stem = min(stem, widths[0] * 3 // 2)
+        widths, depths = (stem, *widths[1:3], widths[3] * 3 // 2), (0, max(depths[1] - 1, 1), *depths[2:])
     elif survey.length(0.97) * max(config.data.scales or [1]) < 6 * 16:  # nothing for cells of 32 pixels to find
         widths, depths = widths[:3], depths[:3]
     given = config.model.backbone.get("depths")
     widths = _choose(config, "model.backbone.widths", (*widths, widths[-1])[: len(given)] if given else widths)
     _choose(config, "model.backbone.depths", (*depths, 1)[: len(widths)])
-    _choose(config, "model.backbone.stem", widths[0])
+    _choose(config, "model.backbone.stem", stem)
+    _choose(config, "model.backbone.strided", strided)
     _choose(config, "model.pyramid.channels", channels)
     _choose(config, "model.exact.dense.channels", 16 * math.ceil(channels * (0.5 if first == 2 else 0.75) / 16))
     _choose(config, "model.exact.hidden", hidden)

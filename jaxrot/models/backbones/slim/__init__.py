@@ -18,6 +18,8 @@ class SlimConfig(BackboneConfig):
     stem: int = setting(32, _FIELDS, inherited=True)  # channels of the first layer, whose stride is 4
     widths: tuple[int, ...] = setting((32, 64, 128, 128), _FIELDS, inherited=True)  # channels at strides 4, 8, ...
     depths: tuple[int, ...] = setting((1, 1, 1, 1), NOT_NEGATIVE, inherited=True)  # residual blocks at each
+    # So many of the halvings are a filter's stride, which keeps where in a cell an edge lies. The rest are means.
+    strided: int = setting(0, NOT_NEGATIVE, inherited=True)
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         if self.widths is not None and not 1 <= len(self.widths) <= 4:

@@ -1,4 +1,4 @@
-"""A small steerable network that turns exactly with its input. Every stride after the stem's is a 2 × 2 mean."""
+"""A small steerable network that turns exactly with its input."""
 
 import flax.linen as nn
 import jax
@@ -31,12 +31,13 @@ class SlimNet(nn.Module):
         x = self.factory.conv(settings.stem, 7, 4, name="stem_conv", on_image=True)(x)
         x = nn.relu(self.factory.norm("stem_norm")(x, train))
         for stage, (width, depth) in enumerate(zip(settings.widths, settings.depths, strict=True), start=1):
-            if stage > 1:
+            stride = 2 if 1 < stage <= 1 + settings.strided else 1
+            if stage > 1 and stride == 1:
                 x = halve(x)
-            if not depth and x.shape[-1] != width:
-                x = self.factory.conv(width, 3, name=f"layer{stage}_conv")(x)
+            if not depth and (stride > 1 or x.shape[-1] != width):
+                x = self.factory.conv(width, 3, stride, name=f"layer{stage}_conv")(x)
                 x = nn.relu(self.factory.norm(f"layer{stage}_norm")(x, train))
             for number in range(depth):
-                x = Block(self.factory, width, 1, False, name=f"layer{stage}_{number}")(x, train)
+                x = Block(self.factory, width, 1 if number else stride, False, name=f"layer{stage}_{number}")(x, train)
             outputs.append(x)
         return outputs

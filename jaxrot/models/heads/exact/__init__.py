@@ -43,6 +43,7 @@ class ExactConfig(HeadConfig):
     candidates: int = setting(6000, POSITIVE, adjustable=True)  # cells whose boxes are decoded
     nms: float = setting(0.7, SHARE, adjustable=True)  # between those, before the RoI stages
     proposals: int = setting(2000, POSITIVE, adjustable=True)  # after it
+    vote: bool = setting(True, adjustable=True)  # a proposal is the mean of the boxes of the cells inside it
     train_proposals: int = setting(2000, POSITIVE)
     stages: int = setting(2, one_of(0, 1, 2))  # SA³'s rotated stages; 0: a one-stage detector
     hidden: int = setting(1024, POSITIVE, inherited=True)

@@ -15,6 +15,7 @@ from jaxrot.models.heads.exact.cells import Grid, decode
 from jaxrot.models.heads.exact.dense import CellClassifier, Cells, DenseHead, take_rows
 from jaxrot.models.heads.exact.reader import front_loss, to_headings
 from jaxrot.models.heads.exact.roi_stage import ExactStage
+from jaxrot.models.heads.exact.voting import vote
 from jaxrot.models.heads.live_proposals import on_live_proposals
 from jaxrot.models.heads.two_stage.roi_stage import stage_coder
 from jaxrot.models.interfaces import FeatureSpec
@@ -65,18 +66,20 @@ class ExactHead(nn.Module):
             scores, order = jax.vmap(lambda x: top_k(x, settings.proposals))(jnp.where(kept, scores, 0.0))
             index, boxes, live = (take_rows(x, order) for x in (index, boxes, kept))
             dropped = jnp.maximum(dropped, scores[:, -1] * (kept.sum(axis=1) > scores.shape[1]))
-        found = on_live_proposals(self, "read", (cells.features, grid, extents), (scores, index, boxes), live)
+        found = on_live_proposals(self, "read", (cells, grid, extents), (scores, index, boxes), live)
         return Candidates(found[0], jnp.where(live[..., None], found[1], 0.0), dropped, headings=found[2])
 
     def read(
-        self, cells: jax.Array, grid: Grid, extents: jax.Array, scores: jax.Array, index: jax.Array, rois: jax.Array
+        self, cells: Cells, grid: Grid, extents: jax.Array, scores: jax.Array, index: jax.Array, rois: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
         """Proposals [B, R] -> boxes [B, R, classes or 1, 5], scores [B, R, classes] and headings [B, R]."""
-        logits, fronts = self.dense.classifier(take_rows(cells, index), rois[..., 4])
+        if self.settings.vote:
+            rois = jax.vmap(vote, (0, None, 0))(cells.outputs, grid, rois)
+        logits, fronts = self.dense.classifier(take_rows(cells.features, index), rois[..., 4])
         scores, boxes, angles = scores[..., None] * nn.softmax(logits), rois[:, :, None], rois[..., 4]
         answers = []
         for stage in self.stages:
-            logits, deltas, fronts = stage(cells, grid.levels, rois)
+            logits, deltas, fronts = stage(cells.features, grid.levels, rois)
             boxes, angles = stage.decode(rois, deltas, extents), stage.coder.align(rois)[..., 4]
             rois = stage.refine(rois, logits, deltas, extents)
             answers.append(logits)

@@ -34,7 +34,7 @@ def match_cells(outputs: jax.Array, grid: Grid, targets: Targets, matches: int) 
 
     def choose(objects: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         boxes = targets.boxes.reshape(-1, 5)[objects]
-        index, inside = _nearby_cells(boxes, grid)
+        index, inside = nearby_cells(boxes, grid)
         rows = objects[:, None] // slots * cells + index
         seen = outputs[rows]
         found, odds = decode(seen, index, grid), object_odds(seen)
@@ -56,7 +56,7 @@ def match_cells(outputs: jax.Array, grid: Grid, targets: Targets, matches: int) 
     return Matches(order[winner // rows.shape[1]] % slots, jnp.where(winner >= 0, target.ravel()[winner], 0.0))
 
 
-def _nearby_cells(boxes: jax.Array, grid: Grid) -> tuple[jax.Array, jax.Array]:
+def nearby_cells(boxes: jax.Array, grid: Grid) -> tuple[jax.Array, jax.Array]:
     """The cells [N, K] around the centres of `boxes` [N, 5], and whether each lies on the map and in its box."""
     levels = grid.levels
     level, down, across = np.indices((len(levels.shapes), _WINDOW, _WINDOW)).reshape(3, -1)
