@@ -19,7 +19,6 @@ class Case(NamedTuple):
     ours: str  # a shipped config
     theirs: str  # one of MMRotate's
     line: str = "0.x"  # of MMRotate: "0.x" or "1.x"
-    later: str = ""  # the same detector's config in 1.x, which makes a case NAME_1x
     terms: Mapping[str, str | None] = {}  # MMRotate's loss terms -> ours, beyond `TERMS`. None is not compared
     changes: Mapping[str, Any] = {}  # to MMRotate's config, by dotted key
     narrowing: Mapping[str, Any] = {}  # and those that a narrow case needs beyond the usual ones
@@ -53,9 +52,7 @@ def _refined(first: str, second: str) -> dict[str, str]:
 
 
 FULL = {
-    "redet": Case(
-        "redet", "redet/redet_re50_refpn_1x_dota_le90.py", later="redet/redet-le90_re50_refpn_1x_dota.py", terms=_STAGES
-    ),
+    "redet": Case("redet", "redet/redet_re50_refpn_1x_dota_le90.py", terms=_STAGES),
     "roi_transformer": Case("roi_transformer", "roi_trans/roi_trans_r50_fpn_1x_dota_le90.py", terms=_STAGES),
     "retinanet": Case("retinanet", _RETINANET),
     "oriented_rcnn": Case("oriented_rcnn", _ORIENTED, terms=_STAGE, outputs=_NEAR_ANCHORS),
@@ -91,7 +88,34 @@ FULL = {
     ),
 }
 
-LATER = {f"{name}_1x": x._replace(theirs=x.later, line="1.x", steps=0) for name, x in FULL.items() if x.later}
+
+def _later(name: str, theirs: str, steps: int = 0, **fields: Any) -> Case:
+    """A detector of 0.3 as 1.x has it."""
+    return FULL[name]._replace(theirs=theirs, line="1.x", steps=steps, **fields)
+
+
+LATER = {
+    "redet_1x": _later("redet", "redet/redet-le90_re50_refpn_1x_dota.py"),
+    "roi_transformer_1x": _later("roi_transformer", "roi_trans/roi-trans-le90_r50_fpn_1x_dota.py"),
+    "retinanet_1x": _later("retinanet", "rotated_retinanet/rotated-retinanet-rbox-le90_r50_fpn_1x_dota.py"),
+    "retinanet_oc_1x": _later("retinanet", "rotated_retinanet/rotated-retinanet-hbox-oc_r50_fpn_1x_dota.py"),
+    "oriented_rcnn_1x": _later("oriented_rcnn", "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py"),
+    "gliding_vertex_1x": _later("gliding_vertex", "gliding_vertex/gliding-vertex-rbox_r50_fpn_1x_dota.py"),
+    "s2anet_1x": _later("s2anet", "s2anet/s2anet-le135_r50_fpn_1x_dota.py"),
+    "r3det_1x": _later(
+        "r3det",
+        "r3det/r3det-oc_r50_fpn_1x_dota.py",
+        steps=1,  # Its oc has other angles than 0.3's.
+        terms={
+            "loss_cls_init": "first_class",
+            "loss_bbox_init": "first_box",
+            "loss_cls_refine_0": "refine1_class",
+            "loss_bbox_refine_0": "refine1_box",
+        },
+        narrowing={"model.bbox_head_init.stacked_convs": 1, "model.bbox_head_refine.0.stacked_convs": 1, **_FEW_SCORES},
+    ),
+    "csl_1x": _later("csl", "csl/rotated-retinanet-rbox-le90_r50_fpn_csl-gaussian_amp-1x_dota.py"),
+}
 
 # The cases of the tests. ReDet's is HRSC2016's, which differs more from RoI Transformer's.
 NARROW = {name: case._replace(depth=18, narrow=True) for name, case in (FULL | LATER).items()}

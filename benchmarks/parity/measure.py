@@ -17,6 +17,7 @@ from benchmarks.parity.cases import TERMS, Arrays, Case, Tiles, priorities, seed
 from jaxrot import geometry
 from jaxrot.checkpoints.weights.files import WeightsFile
 from jaxrot.checkpoints.weights.mmrotate.importer import find_counterparts
+from jaxrot.checkpoints.weights.mmrotate.later_line import renamed
 from jaxrot.models.build import Variables, build_model, trainable_mask
 from jaxrot.models.detection_model import DetectionModel
 from jaxrot.ops import sampling
@@ -119,9 +120,10 @@ def projected_update_errors(
 ) -> dict[str, float]:
     """An estimate of `update_errors`, from the one random projection of each tensor's update that a narrow case has."""
     shapes = json.loads(recorded["recipe"].item())["shapes"]
-    probes = seeded_tensors({name: [np.prod(shape), 1] for name, shape in shapes.items()}, {}, 1)
-    theirs = dict(zip(shapes, recorded["updates"], strict=True))
     detector, parts = find_counterparts(config, seeded_file(recorded))
+    probes = seeded_tensors({name: [np.prod(shape), 1] for name, shape in shapes.items()}, {}, 1)
+    probes, shapes = (renamed(values, detector.later_tensors) for values in (probes, shapes))
+    theirs = dict(zip(shapes, recorded["updates"], strict=True))
     pairs, after = {kind: [] for kind in before}, flatten_dict(ours)
     for path, value in flatten_dict(before).items():
         name = parts[path[1]].name(path[2:])

@@ -64,7 +64,9 @@ def features(model: torch.nn.Module, batch: dict) -> list[torch.Tensor]:
 
 
 def detect(model: torch.nn.Module, batch: dict) -> list[np.ndarray]:
-    found = (sample.pred_instances for sample in model.test_step(copy.deepcopy(batch)))
+    data = model.data_preprocessor(copy.deepcopy(batch))
+    samples = model.predict(data["inputs"], data["data_samples"], rescale=False)  # Gliding Vertex fails with it.
+    found = (sample.pred_instances for sample in samples)
     return [np.c_[get_box_tensor(x.bboxes), x.scores, x.labels] for x in found]
 
 

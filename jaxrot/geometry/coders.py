@@ -24,13 +24,18 @@ from jaxrot.geometry.boxes import (
 
 MAX_LOG_RATIO = -math.log(0.016)  # a decoded side is within 62.5 times its prior's
 
-# Each convention's form of the priors, and of the boxes. MMRotate's two leave a prior's sides as they are named.
+# Each convention's form of the priors, and of the boxes. MMRotate's leave a prior's sides as they are named.
 CONVENTIONS: dict[str, tuple[Callable[[jax.Array], jax.Array], ...]] = {
     "le90": (to_le90, to_le90),
     "opencv": (to_opencv, to_opencv),
     "le135": (lambda priors: from_columns(*columns(priors)[:4], wrap_angle(priors[..., 4], -math.pi / 4)), to_le135),
     "oc": (lambda priors: priors, to_opencv),
+    "oc_1x": (lambda priors: priors, lambda boxes: _mirrored(to_opencv(_mirrored(boxes)))),  # θ in [−π/2, 0)
 }
+
+
+def _mirrored(boxes: jax.Array) -> jax.Array:
+    return from_columns(*columns(boxes)[:4], -boxes[..., 4])
 
 
 class Coder(Protocol):
@@ -81,7 +86,7 @@ class BoxCoder:
             boxes = swap_sides(boxes, jnp.abs(wrap_angle(turn)) >= jnp.abs(wrap_angle(turn + QUARTER_TURN)))
         else:
             boxes = CONVENTIONS[self.convention][1](boxes)
-            if self.convention in ("opencv", "oc"):
+            if self.convention in ("opencv", "oc", "oc_1x"):
                 return boxes
         low = -math.pi / 4 if self.convention == "le135" and not self.edge_swap else -QUARTER_TURN
         *rest, angle = columns(boxes)

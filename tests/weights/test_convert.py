@@ -116,6 +116,55 @@ def test_a_file_of_1x_gives_its_own_settings_and_classes():
     assert config.model.roi.adaptive_grid and not config.model.rpn.keep_empty
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("roi_transformer_1x", {"roi.stage2.stds": (0.05, 0.05, 0.1, 0.1, 0.05), "roi.mmcv_blend": False}),
+        ("oriented_rcnn_1x", {"rpn.nms": 0.8, "roi.mmcv_offset": True}),
+        ("gliding_vertex_1x", {"gliding.least_area": True, "roi.adaptive_grid": True}),
+        ("csl_1x", {"csl.anchors": "mmrotate_le90", "csl.match": "auto"}),
+        ("retinanet_oc_1x", {"retinanet.anchors": "mmrotate_oc", "retinanet.project": False}),
+    ],
+)
+def test_the_other_detectors_of_1x_convert(name, values):
+    assert {key: imported(name)[0].model[key] for key in values} == values
+
+
+OWN_PARTS = """
+import dataclasses
+from jaxrot.models.backbones.resnet import ResNetConfig
+from jaxrot.models.backbones.resnet.mmrotate import MMRotateResNet
+from jaxrot.models.heads.retinanet import RetinaNetConfig
+from jaxrot.models.heads.retinanet.mmrotate import RetinaNet, tower_layers
+
+class Towers(RetinaNet):
+    title, marks, first, layers = "Towers", (r"towers\\..*",), "towers", tower_layers("", "towers.")
+
+class Trunk(MMRotateResNet):
+    def layer(self, ours):
+        return super().layer(ours).replace("backbone.", "trunk.")
+
+@dataclasses.dataclass(frozen=True)
+class Head(RetinaNetConfig):
+    def mmrotate(self):
+        return (Towers,)
+
+@dataclasses.dataclass(frozen=True)
+class Backbone(ResNetConfig):
+    def mmrotate(self):
+        return (Trunk,)
+"""
+
+
+def test_a_users_own_parts_describe_their_own_counterparts(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_PARTS)
+    file = edited("retinanet", "bbox_head=", "towers=")
+    names = {name: name.replace("bbox_head.", "towers.").replace("backbone.", "trunk.") for name in file.tensors}
+    file = file._replace(tensors={names[name]: value for name, value in file.tensors.items()})
+    parts = f"model.kind={tmp_path}/own.py:Head", f"model.backbone.kind={tmp_path}/own.py:Backbone"
+    jax.tree.map(np.testing.assert_array_equal, convert(file, "retinanet", *parts)[1], imported("retinanet")[1])
+
+
 def test_weights_for_bgr_images_read_the_channels_in_reverse():
     file = edited("retinanet", "to_rgb=True", "to_rgb=False")
     for values in ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]):

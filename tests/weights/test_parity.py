@@ -3,11 +3,14 @@
 import pytest
 
 from benchmarks.parity import measure
-from benchmarks.parity.cases import NARROW, seeded_tiles
+from benchmarks.parity.cases import LATER, NARROW, seeded_tiles
 from tests.weights.recordings import imported, recording
 
+# Compiling is slow, so of 1.x's detectors only these are run: between them, they have each form of its anchors.
+RUN = [name for name in NARROW if name not in LATER] + ["retinanet_1x", "s2anet_1x", "r3det_1x"]
 
-@pytest.mark.parametrize("name", NARROW)
+
+@pytest.mark.parametrize("name", RUN)
 def test_levels_and_detections(name):
     error, twins = measure.compare_outputs(*imported(name), seeded_tiles(), recording(name), NARROW[name])
     assert error < 1e-4 and len(twins) == 20 and twins.mean() >= 0.95

@@ -39,4 +39,4 @@ class CSL(AnchorHead):
         return {self.section + "bins": bins, self.section + "mmrotate_labels": True}
 
     def doubt(self, chosen: Collection[str]) -> str:
-        return "Its bins are read as le90's, from −90° to 90°."
+        return f"Its bins are read as le90's, from −90° to 90°. {super().doubt(chosen)}"

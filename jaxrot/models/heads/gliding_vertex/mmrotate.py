@@ -14,7 +14,7 @@ class GlidingVertex(OneRoIStage):
     @property
     def fits_least_area(self) -> bool:
         """MMRotate 1.x does, and its coders have no angle version."""
-        return self.value(STAGE + "predict_box_type") is not None
+        return self.value("type") == "FasterRCNN"
 
     def rules(self) -> Rules:
         own = {STAGE + "reg_class_agnostic": (False, [True]), STAGE + "bbox_coder.target_means": only((0,) * 4)}

@@ -16,9 +16,21 @@ def _stage_layers(number: int) -> dict[str, str]:
 
 class R3Det(Refining):
     title, recipe, model_type, coder = "R3Det", "r3det", "R3Det", "oc"
-    marks = (*Refining.marks, r"refine_head\.0\.retina_cls\.weight")
+    marks = (*Refining.marks, r"feat_refine_module\.0\.conv_5_1\.weight")
     section, training = "model.r3det.", "train_cfg.s0"
     layers = Refining.layers | {k: v for number in range(_MOST_STAGES) for k, v in _stage_layers(number).items()}
+    later_tensors = {
+        r"bbox_head_init\.(.*)": r"bbox_head.\1",
+        r"bbox_head_refine\.(\d+)\.feat_refine_module\.(.*)": r"feat_refine_module.\1.\2",
+        r"bbox_head_refine\.(.*)": r"refine_head.\1",
+    }
+    later_keys = {
+        r"model\.bbox_head_init\.(.*)": r"model.bbox_head.\1",
+        r"model\.bbox_head_refine\.(\d+)\.frm_cfg\.strides": r"model.frm_cfgs.\1.featmap_strides",
+        r"model\.bbox_head_refine\.(.*)": r"model.refine_heads.\1",
+        r"model\.train_cfg\.init\.(.*)": r"model.train_cfg.s0.\1",
+        r"model\.train_cfg\.refine\.(.*)": r"model.train_cfg.sr.\1",
+    }
 
     def refiners(self) -> dict[str, str]:
         count = sum(bool(re.fullmatch(r"refine_head\.\d+\.retina_cls\.weight", name)) for name in self.file.tensors)
@@ -29,4 +41,4 @@ class R3Det(Refining):
         return super().rules() | strides
 
     def switches(self) -> Values:
-        return {self.section + "mmcv_transpose": True}
+        return super().switches() | {self.section + "mmcv_transpose": True}

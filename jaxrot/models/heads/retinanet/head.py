@@ -52,7 +52,10 @@ class RetinaNetHead(nn.Module):
     def coder(self) -> geometry.BoxCoder:
         """Upright boxes have no angle to regress, so their sides are never renamed, whatever the loss."""
         default = geometry.BoxCoder(tuple(self.settings.stds), project=self.settings.project)
-        return default if self.settings.horizontal else self.box_loss.coder(default)
+        coder = default if self.settings.horizontal else self.box_loss.coder(default)
+        if coder.convention == self.family.version == "oc":  # The objects then take these anchors' form too.
+            return dataclasses.replace(coder, convention="oc_1x")
+        return coder
 
     @property
     def family(self) -> Family:

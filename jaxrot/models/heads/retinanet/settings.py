@@ -10,6 +10,9 @@ from jaxrot.config.part_types import ClassLayout, DataStats, HeadConfig
 from jaxrot.config.settings import NOT_NEGATIVE, POSITIVE, THRESHOLD, one_of, setting
 from jaxrot.models.heads.retinanet import variants
 
+# The same rectangles. MMRotate 1.x names their sides as its angle version does, which changes what the deltas mean.
+MMROTATE_ANCHORS = ("mmrotate", "mmrotate_le90", "mmrotate_le135", "mmrotate_oc")
+
 
 @dataclasses.dataclass(frozen=True)
 class AnchorHeadConfig(HeadConfig):
@@ -28,7 +31,7 @@ class AnchorHeadConfig(HeadConfig):
     steerable: bool = setting(False, inherited=True)
 
     # 9 upright ones a cell; or RotationDetection's "H" (21 upright) or "R" (54 rotated).
-    anchors: str = setting("mmrotate", one_of("mmrotate", "H", "R"), inherited=True)
+    anchors: str = setting("mmrotate", one_of(*MMROTATE_ANCHORS, "H", "R"), inherited=True)
     # At 1, a square anchor's side is 4 strides.
     scales: tuple[float, ...] = setting((1.0, 2 ** (1 / 3), 2 ** (2 / 3)), POSITIVE, inherited=True)
     ratios: tuple[float, ...] = setting((), POSITIVE, inherited=True)  # height over width; empty: those of `anchors`
