@@ -54,7 +54,7 @@ class Coder(Protocol):
 class BoxCoder:
     """Codes a box as (Δx / w, Δy / h, ln w ratio, ln h ratio, Δθ / angle_divisor) / stds, relative to a prior.
 
-    A box that equals its prior codes to zero, but under "le135" and "oc" only if the prior is in that form.
+    A box that equals its prior codes to zero, but under MMRotate's conventions only if the prior is in that form.
     """
 
     stds: tuple[float, ...] = (1.0,) * 5

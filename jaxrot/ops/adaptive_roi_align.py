@@ -25,11 +25,11 @@ _CHUNK, _PORTABLE_CHUNK = 4, 12  # cells of each bin that one turn of a CPU's lo
 
 
 class _Axis(NamedTuple):
-    """The rows, or the columns, that each of a RoI's bins reads. In all but `_reads`, the RoIs' axis comes first."""
+    """The rows, or the columns, that each of a RoI's bins reads. For several RoIs, their axis comes first."""
 
     offsets: jax.Array  # [G, size]: a row's and a column's add up to a cell of the flattened pyramid
     weights: jax.Array  # [G, size]
-    count: jax.Array  # how many of the G are in use
+    used: jax.Array  # how many of the G are
 
 
 _Blocks = tuple[_Axis, _Axis]
@@ -89,13 +89,13 @@ class AdaptiveRoIAlign:
 def _reads(block: _Blocks, places: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The cells at `places` [K] in each bin's block of one RoI, and their weights: both [K, size, size]."""
     rows, columns = block
-    row = lax.div(places, columns.count)
-    column = places - row * columns.count
+    row = lax.div(places, columns.used)
+    column = places - row * columns.used
     down, across = (
         [table.take(index, axis=0, mode="clip") for table in (axis.offsets, axis.weights)]
         for axis, index in ((rows, row), (columns, column))
     )
-    weights = jnp.where((row < rows.count)[:, None], down[1], 0)[:, :, None] * across[1][:, None]
+    weights = jnp.where((row < rows.used)[:, None], down[1], 0)[:, :, None] * across[1][:, None]
     return down[0][:, :, None] + across[0][:, None], weights
 
 
@@ -106,7 +106,7 @@ def _in_chunks(visit: Callable, total: jax.Array, block: _Blocks) -> jax.Array:
     def turn(number: jax.Array, total: jax.Array) -> jax.Array:
         return visit(total, *_reads(block, number * chunk + np.arange(chunk, dtype=np.int32)))
 
-    return lax.fori_loop(0, (block[0].count * block[1].count + chunk - 1) // chunk, turn, total)
+    return lax.fori_loop(0, (block[0].used * block[1].used + chunk - 1) // chunk, turn, total)
 
 
 def _all_reads(blocks: _Blocks, most: int) -> list[jax.Array]:

@@ -74,7 +74,7 @@ def _identify(config: ConfigDict, file: WeightsFile, stored: Stored) -> Detector
     def marked(detectors: Iterable[type[DetectorCounterpart]]) -> list[DetectorCounterpart]:
         return [found for detector in detectors if (found := detector(config, file, stored)).recognised()]
 
-    shipped = [detector for head in shipped_heads() for detector in head.mmrotate()]
+    shipped: list[type[DetectorCounterpart]] = [detector for head in shipped_heads() for detector in head.mmrotate()]
     found = marked(head_config(config).mmrotate())
     if not (found and user_code.is_reference(config[HEAD.key])):
         found += marked(shipped)
