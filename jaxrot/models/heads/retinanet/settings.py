@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Self
+from typing import ClassVar, Self
 
 from ml_collections import ConfigDict
 
@@ -18,8 +18,8 @@ MMROTATE_ANCHORS = ("mmrotate", "mmrotate_le90", "mmrotate_le135", "mmrotate_oc"
 class AnchorHeadConfig(HeadConfig):
     """Two towers that score and move anchors. The defaults are MMRotate's OBB le90 RetinaNet."""
 
-    output_layers = ("output",)
-    box_layers = ("*box_tower/output",)
+    output_layers: ClassVar[tuple[str, ...]] = ("output",)
+    box_layers: ClassVar[tuple[str, ...]] = ("*box_tower/output",)
     class_layers = (("*class_tower/output", ClassLayout()),)
 
     levels: int = setting(5, one_of(1, 2, 3, 4, 5))  # how many of the pyramid's levels carry anchors, from the finest

@@ -30,7 +30,7 @@ class AlignConv(nn.Module):
         """[B, h, w, C] and boxes [B, h · w, 5], measured in cells -> [B, h, w, C]."""
         kernel = self.param("kernel", SMALL_INIT, (3, 3, x.shape[-1], x.shape[-1])).astype(self.dtype)
         cx, cy, w, h, angle = columns(boxes[:, :, None])
-        row, column = np.float32(np.indices((3, 3)).reshape(2, 9) - 1) / 3
+        row, column = (np.indices((3, 3), np.float32).reshape(2, 9) - 1) / 3
         dx, dy = turn_vector(column * w, row * h, angle)
         taps = read_bilinear(x.astype(self.dtype), cx + dx, cy + dy)
         return (taps.reshape(-1, 9 * x.shape[-1]) @ kernel.reshape(-1, x.shape[-1])).reshape(x.shape)
