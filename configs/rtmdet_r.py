@@ -47,4 +47,7 @@ def get_config(variant: str = "") -> ConfigDict:
     if "aug" in words:
         config.train.epochs = 100.0
         config.augment.update(zoom=1.0, colour=0.2, mosaic=1.0, mixup=1.0, mix_until=0.9)
+    if others == ["cpu_fit"]:  # From scratch, CSPNeXt learns next to nothing from a few hundred images in minutes.
+        config.model.backbone.kind, config.model.pyramid.kind = "resnet", "fpn"
+        config.model.backbone.steerable, config.model.pyramid.extra_levels = True, "none"
     return apply_variant(config, "".join(others))

@@ -62,6 +62,13 @@ def limit_last_nms(keep_threshold: bool) -> None:
         if name.startswith("mmrotate.models.") and "multiclass_nms_rotated" in vars(module):
             module.multiclass_nms_rotated = limited(module.multiclass_nms_rotated)
 
+    # In 1.x, a one-stage head's NMS is MMDetection's.
+    head = sys.modules["mmdet.models.dense_heads.base_dense_head"].BaseDenseHead
+    if finish := getattr(head, "_bbox_post_process", None):
+        head._bbox_post_process = lambda self, results, **keywords: finish(
+            self, results[results.scores.argsort(descending=True)[: workloads.CANDIDATES]], **keywords
+        )
+
 
 def step_0x(model: torch.nn.Module, config: Any) -> Callable[[dict], None]:
     """A training step of MMRotate 0.3, with the config's optimiser."""

@@ -28,12 +28,14 @@ class RTMDetConfig(HeadConfig):
     def shrink(self, config: ConfigDict, variant: str) -> None:
         """Boxes start two cells wide, not at nothing, and a short run has no use for a moving average."""
         shrink_run(config, variant)
-        config.model.rtmdet.update(depth=1, exponential=True)
-        config.train.update(
-            ema_rate=0.0, cosine_from=0.0, cosine_end=0.0, base_learning_rate=4e-3, plain_rate_factor=1.0
-        )
+        config.model.rtmdet.exponential = True
+        config.train.update(ema_rate=0.0, cosine_from=0.0, cosine_end=0.0)
         if variant == "demo":
-            config.train.steps = 700
+            config.model.rtmdet.depth = 1
+            config.train.update(steps=700, base_learning_rate=4e-3)
+        elif config.data.fit:
+            config.data.object_size = 32.0
+            config.train.plain_rate_factor = 0.25
 
     def build(self, spec: "FeatureSpec", num_classes: int, box_loss: "BoxLoss") -> "RTMDetHead":
         from jaxrot.models.heads.rtmdet.head import RTMDetHead
