@@ -25,6 +25,7 @@ class Case(NamedTuple):
     outputs: Mapping[str, tuple[float, float]] = {}  # an output layer, such as "fc_reg" -> its mean and spread
     overrides: tuple[str, ...] = ()  # KEY=VALUE, for `convert`
     steps: int = STEPS  # of training
+    fitted_tiles: int = 1  # that the weights are scaled on
     depth: int = 50  # of a ResNet
     narrow: bool = False  # few channels, classes and proposals, and only a sample of each output is recorded
 
@@ -84,6 +85,7 @@ FULL = {
         changes={"param_scheduler.0.start_factor": 1.0},  # At the warm-up's start, an update is lost in rounding.
         overrides=("train.warmup_start=1",),
         outputs={"rtm_reg": (2.0, 0.4)},
+        fitted_tiles=2,  # On a tile that they were not scaled on, so many random layers saturate every score.
         steps=1,
     ),
 }
@@ -134,6 +136,7 @@ NARROW["rtmdet_r"] = NARROW["rtmdet_r"]._replace(
     },
     overrides=("train.warmup_start=1", "train.optimizer=sgd", "train.weight_decay=0"),
     outputs={"rtm_reg": (1.5, 0.3), "rtm_cls": (2.0, 1.0)},
+    fitted_tiles=1,
 )
 
 

@@ -91,7 +91,10 @@ def record(case: Case, tiles: Tiles, folder: Path) -> None:
         peer.as_batch(tiles, config),
         peer.metadata(config, 3 if case.narrow else 15),
     )
-    first, shapes = peer.as_batch(Tiles(*(field[:1] for field in tiles)), config), learned_shapes(model)
+    first, shapes = (
+        peer.as_batch(Tiles(*(field[: case.fitted_tiles] for field in tiles)), config),
+        learned_shapes(model),
+    )
     gains, biases = condition(model, lambda: peer.detect(model, first), case)
     recipe = {
         "shapes": shapes,

@@ -35,7 +35,7 @@ class Mixing:
     def __call__(self, augmentation: Augmentation, key: jax.Array, batch: Batch, progress: ArrayLike) -> Inputs:
         """`augmentation(key, batch)`, of mosaics and followed by mixup. There are up to 8 times the objects' slots."""
         draws = jax.random.uniform(jax.random.fold_in(key, 1), (len(batch.images), 4))
-        chosen = (draws[:, :2] < np.float32([self.mosaic, self.mixup])) & (progress < self.until)
+        chosen = (draws[:, :2] < jnp.array([self.mosaic, self.mixup])) & (jnp.asarray(progress) < self.until)
         view = None
         if self.mosaic:
             batch, view = _mosaics(batch, chosen[:, 0], draws[:, 2:])
@@ -50,12 +50,12 @@ def _mosaics(batch: Batch, chosen: jax.Array, places: jax.Array) -> tuple[Batch,
     """
     sides, mixes = np.array(batch.images.shape[1:3], np.int32), chosen[:, None]
     images, quads, labels, valid = [], [], [], []
-    for number, corner in enumerate(np.ndindex(2, 2)):
+    for number, corner in enumerate(np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.int32)):
         tile = _ahead(batch, number)
         # Above and to the left of the middle, a tile's padding goes round to its other side.
-        shift = (sides - tile.extents) * mixes * (1 - np.int32(corner))
+        shift = (sides - tile.extents) * mixes * (1 - corner)
         images.append(jax.vmap(lambda image, by: jnp.roll(image, by, (0, 1)))(tile.images, shift))
-        quads.append(tile.quads + (shift + sides * np.int32(corner))[:, None, None, ::-1])
+        quads.append(tile.quads + (shift + sides * corner)[:, None, None, ::-1])
         labels.append(tile.labels)
         valid.append(tile.valid & (mixes | (number == 0)))
     canvas = jnp.concatenate([jnp.concatenate(images[:2], axis=2), jnp.concatenate(images[2:], axis=2)], axis=1)
