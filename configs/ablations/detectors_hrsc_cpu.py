@@ -18,5 +18,11 @@ def get_sweep() -> Sweep:
         Row("RetinaNet, constraint loss", base="retinanet_constraint_hrsc:cpu"),
         Row("ReDet", base="redet:cpu_fit"),
         Row("RoI Transformer", base="roi_transformer:cpu_fit"),
+        Row("Oriented R-CNN", base="oriented_rcnn:cpu_fit"),
+        Row("Gliding Vertex", base="gliding_vertex:cpu_fit"),
+        Row("S²A-Net", base="s2anet:cpu_fit"),
+        Row("R3Det", base="r3det:cpu_fit"),
+        Row("CSL", base="csl:cpu_fit"),
+        Row("RTMDet-R", base="rtmdet_r:cpu_fit"),
     ]
     return Sweep("Detectors on HRSC2016 at equal time", "auto", rows, f"{DATA} {TIME}", seeds=(0,))

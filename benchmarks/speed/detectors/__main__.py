@@ -21,6 +21,7 @@ from jaxrot.cli.launch import HUGE_PAGES
 from jaxrot.reports.table import markdown_table
 
 _HEADER = ["Detector", "Work", "jaxrot", "MMRotate", "Ratio", "Outside mmcv's ops", "Ratio", "Detections"]
+_WORK = ("predict", "train")
 _CPU = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 
 
@@ -31,16 +32,17 @@ def compare(name: str, args: argparse.Namespace) -> tuple[Result, Result]:
     if not kept.exists():
         theirs = ask(args.peer, f"{__package__}.theirs", "detector", arguments, env=_CPU)
         kept.write_text(json.dumps(theirs, indent=1), encoding="utf-8")
-    ours = ask(args.ours, f"{__package__}.ours", "detector", arguments, env=_CPU | HUGE_PAGES)
+    # A process for each, as both programs in one would need much more memory.
+    ours = {work: ask(args.ours, f"{__package__}.ours", work, arguments, env=_CPU | HUGE_PAGES) for work in _WORK}
     return ours, json.loads(kept.read_text(encoding="utf-8"))
 
 
 def lines(name: str, ours: Result, theirs: Result) -> Iterator[list[str]]:
-    for work in ("predict", "train"):
-        times = (theirs[work][key] for key in ("seconds", "outside_ops"))
-        against = [cell for seconds in times for cell in (format_seconds(seconds), f"{seconds / ours[work]:.1f}×")]
-        found = f"{ours['detections']} / {theirs['detections']}" if work == "predict" else ""
-        yield [name, work, format_seconds(ours[work]), *against, found]
+    for work in _WORK:
+        own, times = ours[work]["seconds"], (theirs[work][key] for key in ("seconds", "outside_ops"))
+        against = [cell for seconds in times for cell in (format_seconds(seconds), f"{seconds / own:.2f}×")]
+        found = f"{ours[work]['detections']} / {theirs['detections']}" if work == "predict" else ""
+        yield [name, work, format_seconds(own), *against, found]
 
 
 def main() -> None:

@@ -24,15 +24,17 @@ def converted(name: str, size: int, checkpoint: str) -> tuple:
     return config, variables, networks.noise_batch(config)
 
 
-def detector(name: str, size: int, repeats: int, checkpoint: str) -> Result:
-    model = converted(name, size, checkpoint)
-    work = networks.Prediction(*model)
+def predict(name: str, size: int, repeats: int, checkpoint: str) -> Result:
+    work = networks.Prediction(*converted(name, size, checkpoint))
     (found,) = work()
-    predict = statistics.median(processor_seconds(work, repeats))
-    del work
-    (work := networks.Training(*model))()
-    return {"predict": predict, "train": statistics.median(processor_seconds(work, repeats)), "detections": len(found)}
+    return {"seconds": statistics.median(processor_seconds(work, repeats)), "detections": len(found)}
+
+
+def train(name: str, size: int, repeats: int, checkpoint: str) -> Result:
+    work = networks.Training(*converted(name, size, checkpoint))
+    work()
+    return {"seconds": statistics.median(processor_seconds(work, repeats))}
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1:], detector)
+    serve(sys.argv[1:], predict, train)
