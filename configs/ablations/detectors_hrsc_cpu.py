@@ -23,6 +23,6 @@ def get_sweep() -> Sweep:
         Row("S²A-Net", base="s2anet:cpu_fit"),
         Row("R3Det", base="r3det:cpu_fit"),
         Row("CSL", base="csl:cpu_fit"),
-        Row("RTMDet-R", base="rtmdet_r:cpu_fit"),
+        Row("RTMDet-R head on ReResNet", base="rtmdet_r:cpu_fit"),
     ]
     return Sweep("Detectors on HRSC2016 at equal time", "auto", rows, f"{DATA} {TIME}", seeds=(0,))
