@@ -105,6 +105,8 @@ def config_from_dict(
         sealed += [f"{role.section}."] * name.startswith(user_code.UNTRUSTED)
 
     known = flatten(config)
+    for key in values.keys() - flatten(saved).keys() - known.keys():  # added to a part that this run did not have
+        del values[key]
     for key, value in values.items():
         if key in (role.key for role in ROLES):
             continue

@@ -236,6 +236,18 @@ def test_a_stored_config_takes_no_default_of_todays():
         config_from_dict(stored)
 
 
+def test_a_version_3_run_gains_only_the_keys_of_its_own_parts():
+    def stored_before_those_keys(name, *overrides):
+        stored = config_to_dict(load_config(name, overrides)[0])
+        del stored["model"]["exact"]["vote"]
+        stored["model"]["backbone"].pop("strided", None)
+        return config_from_dict(stored, version=3).model
+
+    slim = stored_before_those_keys("exact_sa3", "model.backbone.kind=slim", "model.backbone.strided=2")
+    assert (slim.backbone.strided, slim.exact.vote) == (0, False)
+    assert "strided" not in stored_before_those_keys("redet").backbone
+
+
 def test_version_1_gains_the_values_that_its_runs_had():
     workdir = Workdir(ROOT / "tests/fixtures/workdir-v1")
     stored, values = flatten(json.loads(workdir.config.read_bytes())), flatten(config_to_dict(workdir.read_config()))
