@@ -26,7 +26,7 @@ def test_the_stored_config_tells_hrsc_from_dota():
     hrsc, dota = imported("redet_hrsc")[0], imported("roi_transformer")[0]
     assert (hrsc.model.roi.stage1.stds[4], hrsc.model.roi.stage2.stds[4]) == (0.1, 0.05)
     assert (dota.model.roi.stage1.stds[4], dota.model.roi.stage2.stds[4]) == (1.0, 0.5)
-    assert (hrsc.data.fit, hrsc.data.tile, hrsc.data.protocol) == (True, (512, 800), "hrsc2016-redet")
+    assert (hrsc.data.fit, hrsc.data.tile, hrsc.data.protocol) == (True, (512, 800), "hrsc2016")
     assert (dota.data.fit, dota.data.tile, dota.data.gap) == (False, (1024, 1024), 200)
     assert hrsc.model.roi.adaptive_grid and hrsc.model.rpn.keep_empty
     assert (hrsc.model.roi.mmcv_offset, hrsc.model.roi.mmcv_blend) == (True, True)

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class CSPNeXtConfig(BackboneConfig):
-    width: int = setting(
-        24, Rule(lambda n: n > 0 and n % 2 == 0, "an even number")
-    )  # of the stem; each stage doubles it
+    # The stem's channels. Each stage doubles them.
+    width: int = setting(24, Rule(lambda n: n > 0 and n % 2 == 0, "an even number"))
     blocks: tuple[int, ...] = setting((1, 1, 1, 1), POSITIVE)  # in each stage
     follow_weights: bool = False  # take `width` and `blocks` from the weights, if there are any
 

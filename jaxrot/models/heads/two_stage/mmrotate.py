@@ -177,8 +177,7 @@ class ReDet(RoITransformer):
     pooling = "RiRoIAlignRotated"
 
     def switches(self) -> Values:
-        protocol = {"data.protocol": "hrsc2016-redet"} if self.config.data.protocol == "hrsc2016" else {}
-        return super().switches() | {"model.roi.mmcv_blend": True} | protocol
+        return super().switches() | {"model.roi.mmcv_blend": True}
 
     def doubt(self, chosen: Collection[str]) -> str:
         if self.count_classes() == 1 and not set(chosen) >= {"model.roi.stage1.stds", "model.roi.stage2.stds"}:
@@ -187,7 +186,7 @@ class ReDet(RoITransformer):
                 "or on DOTA's, which is ten times that. For MMRotate's HRSC2016 model, add "
                 "--config.model.roi.stage1.stds=0.1,0.1,0.2,0.2,0.1 "
                 "--config.model.roi.stage2.stds=0.05,0.05,0.1,0.1,0.05 --config.data.fit=true "
-                "--config.data.tile=512,800 --config.data.protocol=hrsc2016-redet. "
+                "--config.data.tile=512,800 --config.data.protocol=hrsc2016. "
                 "For DOTA's scale, end those stds with 1.0 and 0.5."
             )
         return super().doubt(chosen)
