@@ -57,7 +57,7 @@ def test_overrides(override, wanted):
         ("redet", "data.gap=1024", "less than data.tile"),
         ("redet", "model.backbone.width=12", "multiple of 8"),
         ("redet", "model.roi.sampler=best", "random, dprl, hardest"),
-        ("redet:gpu", "seed=1", ":demo, :cpu or :submit"),
+        ("redet:gpu", "seed=1", ":demo, :cpu, :cpu_fit or :submit"),
         ("configs/rednet.py", "seed=1", "one of: .*redet"),
     ],
 )

@@ -33,7 +33,8 @@ def anchors_of(name, side, levels=5):
 
 
 def test_the_three_families_of_anchors():
-    mmrotate, upright, rotated = map(np.asarray, jax.jit(lambda: [anchors_of(name, 16, 1) for name in FAMILIES])())
+    names = "mmrotate", "H", "R"
+    mmrotate, upright, rotated = map(np.asarray, jax.jit(lambda: [anchors_of(name, 16, 1) for name in names])())
     assert [a.shape for a in (mmrotate, upright, rotated)] == [(4, 9, 5), (4, 21, 5), (4, 54, 5)]
     np.testing.assert_array_equal(mmrotate[:, 0, :2], [[0, 0], [8, 0], [0, 8], [8, 8]])
     np.testing.assert_allclose(mmrotate[0, [1, 3], 2:], [[40.3175, 40.3175, 0], [45.2548, 22.6274, 0]], rtol=1e-5)
@@ -197,7 +198,7 @@ def test_the_head_has_mmrotates_parameters_and_starts_at_its_prior():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"anchors": "r"}, "mmrotate, H, R"),
+        ({"anchors": "r"}, "mmrotate, .*, H, R"),
         ({"anchors": "R", "task": "horizontal"}, "must be 'H'"),
         ({"norm_groups": 3}, "multiple of norm_groups"),
         ({"levels": 6}, "1, 2, 3, 4, 5"),

@@ -33,7 +33,7 @@ CASES = {
     "auto": "data.heading=True model.backbone.stem=8 model.backbone.widths=8,16 model.backbone.depths=1,0 "
     "model.pyramid.channels=8 model.exact.stages=1 model.exact.hidden=8 model.exact.min_score=0.0 "
     "model.pyramid.first_level=2 model.exact.finest_size=20.0 augment.crop=0 model.exact.dense.channels=8 "
-    "model.exact.candidates=200 model.exact.proposals=100 predict.score_threshold=0.0",
+    "model.exact.candidates=200 model.exact.proposals=100 predict.score_threshold=0.0 model.backbone.strided=1",
 }
 
 

@@ -27,7 +27,7 @@ def test_a_config_comes_back_as_it_was_written(workdir):
     config.train.steps = 7
     workdir.write_config(config)
     assert workdir.read_config().to_dict() == config.to_dict()
-    assert json.loads(workdir.config.read_bytes())["format_version"] == 3
+    assert json.loads(workdir.config.read_bytes())["format_version"] == 4
 
     workdir.config.write_bytes(b"\xef\xbb\xbf" + workdir.config.read_bytes().replace(b"\n", b"\r\n"))
     assert differences(workdir.read_config(), config) == {}
@@ -37,7 +37,7 @@ def test_a_config_comes_back_as_it_was_written(workdir):
     "text, message",
     [
         (None, "has no config.json"),
-        ('{"format_version": 4}', "Upgrade jaxrot"),
+        ('{"format_version": 5}', "Upgrade jaxrot"),
         ('{"seed": 1}', "jaxrot did not write it"),
         ("[]", "jaxrot did not write it"),
         ('{\n"format_version": 1,,', "line 2"),
