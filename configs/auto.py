@@ -21,7 +21,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.pyramid.update(norm=True, extra_levels="none")
     head = config.model.exact
     head.dense.update(towers=1, hidden=128, samples=48, weight=0.6)
-    head.update(stages=0 if variant == "fast" else 2, pool=7, grid=1, dense_share=0.3)
+    head.update(stages=2, pool=7, grid=1, dense_share=0.3)
     head.update(train_proposals=48, samples=20, positive_share=0.5)
     for stage, iou in ((head.stage1, 0.55), (head.stage2, 0.68)):
         stage.update(iou=iou, stds=(*stage.stds[:4], stage.stds[0]))
@@ -34,5 +34,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.train.update(schedule="cosine", warmup_share=0.03, warmup_start=0.05, weight_decay=0.08, clip_norm=10.0)
     config.train.update(log_every=100, checkpoint_every=2000, validate_every=1_000_000)
     config.predict.update(nms=0.4, merge_nms=0.4, window=-1, turn_windows=True)
-    config.predict.window_shapes = 8 if variant == "fast" else 4  # Each is compiled, within the minutes.
+    config.predict.window_shapes = 4  # Each is compiled, within the minutes.
+    if variant == "fast":
+        head.update(stages=0, vote=False)
+        config.predict.update(nms=0.3, merge_nms=0.3, window_shapes=8)
     return config

@@ -15,7 +15,7 @@ from data_pipeline.errors import InputError
 from jaxrot.config.loading import load_config
 from jaxrot.losses.gaussian import hellinger_distance
 from jaxrot.models.build import build_model, variable_shapes
-from jaxrot.models.heads.exact.cells import Grid, decode
+from jaxrot.models.heads.exact.cells import Grid, decode, object_odds
 from jaxrot.models.heads.exact.matching import match_cells
 from jaxrot.models.heads.exact.voting import vote
 from jaxrot.ops.levels import Levels
@@ -169,6 +169,11 @@ def outputs_for(boxes):
     return outputs.reshape(-1, 48)
 
 
+@jax.jit
+def voted(outputs, boxes):
+    return vote(outputs, object_odds(outputs), GRID, boxes)
+
+
 def test_votes_average_out_their_errors_whichever_side_they_name_first():
     box = np.array([[40, 30, 20, 10, 0]], np.float32)
     near = {(38, 30): (41, 30.5, 22, 11, 0.05), (42, 30): (41, 29.5, 11, 22, -0.05 - np.pi / 2)}
@@ -176,10 +181,10 @@ def test_votes_average_out_their_errors_whichever_side_they_name_first():
     outputs = outputs_for(near | elsewhere)
     (cell,) = np.flatnonzero((CENTRES == (42, 30)).all(1))
     np.testing.assert_allclose(decode(outputs[cell], np.array(cell), GRID), near[42, 30], atol=1e-4)
-    np.testing.assert_allclose(vote(jnp.asarray(outputs), GRID, box), [[41, 30, 22, 11, 0]], atol=0.01)
+    np.testing.assert_allclose(voted(outputs, box), [[41, 30, 22, 11, 0]], atol=0.01)
 
 
 @pytest.mark.parametrize("votes", [{}, {(42, 30): (40, 30, 12, 12, -np.pi / 4 + 0.001)}], ids=["none", "at 45°"])
 def test_a_square_stays_where_no_vote_agrees_with_it(votes):
     box = np.array([[40, 30, 12.01, 12, 0]], np.float32)
-    np.testing.assert_allclose(vote(jnp.asarray(outputs_for(votes)), GRID, box), box, atol=0.01)
+    np.testing.assert_allclose(voted(outputs_for(votes), box), box, atol=0.01)

@@ -74,7 +74,7 @@ class ExactHead(nn.Module):
     ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
         """Proposals [B, R] -> boxes [B, R, classes or 1, 5], scores [B, R, classes] and headings [B, R]."""
         if self.settings.vote:
-            rois = jax.vmap(vote, (0, None, 0))(cells.outputs, grid, rois)
+            rois = jax.vmap(vote, (0, 0, None, 0))(cells.outputs, cells.odds, grid, rois)
         logits, fronts = self.dense.classifier(take_rows(cells.features, index), rois[..., 4])
         scores, boxes, angles = scores[..., None] * nn.softmax(logits), rois[:, :, None], rois[..., 4]
         answers = []
