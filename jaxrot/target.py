@@ -17,6 +17,11 @@ class Target(NamedTuple):
     bfloat16: bool  # it multiplies bfloat16 faster than float32: a TPU, or NVIDIA's Ampere and later
     portable: bool = False  # it is traced for an export, whose runtime has its own fast convolutions and fuses little
 
+    @property
+    def xla_cpu(self) -> bool:
+        """Whether XLA will run it on a CPU, so that the forms in `jaxrot.ops.cpu` pay."""
+        return not (self.accelerator or self.portable)
+
 
 CPU = Target(accelerator=False, bfloat16=False)
 GPU = Target(accelerator=True, bfloat16=True)

@@ -16,7 +16,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, narrow: bool = Fa
 
     Returns [B, ⌈H / stride⌉, ⌈W / stride⌉, O]. `narrow` takes the forms for few channels on large maps.
     """
-    if not (current_target().accelerator or current_target().portable):
+    if current_target().xla_cpu:
         return (convolve_narrow if narrow else convolve_by_shape)(x, kernel, stride)
     # Even 1 × 1: as matrix products they are no faster, and fed by a strided slice they abort JAX 0.10's compiler.
     return direct_convolve(x, kernel, stride, (len(kernel) // 2,) * 2)
@@ -24,7 +24,7 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1, narrow: bool = Fa
 
 def depthwise_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`convolve` at stride 1 for each channel of `x` [B, H, W, C] by itself, with `kernel` [k, k, 1, C] of an odd k."""
-    if not (current_target().accelerator or current_target().portable):
+    if current_target().xla_cpu:
         return convolve_by_shifts(x, kernel)
     return direct_convolve(x, kernel, 1, (len(kernel) // 2,) * 2)
 
@@ -41,6 +41,6 @@ def centred_convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
         jnp.pad(kernel, ((down, 1 - down), (right, 1 - right), (0, 0), (0, 0))) for down in (0, 1) for right in (0, 1)
     ]
     kernel, padding = ((shifts[0] + shifts[3]) + (shifts[1] + shifts[2])) * 0.25, (len(kernel) + 1 - stride) // 2
-    if not (current_target().accelerator or current_target().portable):
+    if current_target().xla_cpu:
         return convolve_blocks(jnp.pad(x, ((0, 0), (padding,) * 2, (padding,) * 2, (0, 0))), kernel, stride, (0, 0))
     return direct_convolve(x, kernel, stride, (padding, padding))

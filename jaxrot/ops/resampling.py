@@ -23,7 +23,7 @@ def double(x: jax.Array) -> jax.Array:
 def _block_sums(x: jax.Array) -> jax.Array:
     batch, height, width, channels = x.shape
     blocks = x.reshape(batch, height // 2, 2, width // 2, 2, channels)
-    if current_target().accelerator or current_target().portable:
+    if not current_target().xla_cpu:
         return blocks.sum(axis=(2, 4))
     # A CPU reduces short axes slowly. Diagonals are added first, so that no turn changes the rounding.
     return (blocks[:, :, 0, :, 0] + blocks[:, :, 1, :, 1]) + (blocks[:, :, 0, :, 1] + blocks[:, :, 1, :, 0])
