@@ -8,6 +8,7 @@ from jaxrot.ops.convolution import convolve, depthwise_convolve
 from jaxrot.ops.cpu.winograd import winograd_convolve
 from jaxrot.ops.max_pool import max_pool, sliding_max
 from jaxrot.ops.silu import scaled_silu
+from jaxrot.target import CPU, targeting
 
 
 def plain(x, kernel, stride=1):
@@ -42,11 +43,19 @@ def normal(*shape):
         (7, 2, (12, 16), 3),
         (7, 2, (13, 16), 3),
         (3, 1, (48, 50), 128),
+        (3, 1, (30, 37), 48),
     ],
 )
 def test_every_form_of_convolution_equals_the_direct_one(target, size, stride, sides, channels):
     inputs = normal(2, *sides, channels), normal(size, size, channels, channels + 1)
     assert_same_values_and_gradients(lambda *a: convolve(*a, stride), lambda *a: plain(*a, stride), *inputs)
+
+
+def test_a_layer_that_trains_by_winograd_predicts_by_the_direct_form():
+    inputs = normal(16, 12, 12, 64), normal(3, 3, 64, 32)
+    with targeting(CPU):
+        assert "conv_general_dilated" not in str(jax.make_jaxpr(jax.grad(lambda *a: convolve(*a).sum(), 1))(*inputs))
+        np.testing.assert_array_equal(jax.jit(convolve)(*inputs), jax.jit(plain)(*inputs))
 
 
 @pytest.mark.parametrize(("stride", "inputs", "outputs"), [(2, 3, 5), (1, 5, 16), (2, 16, 16)])

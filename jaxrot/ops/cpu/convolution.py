@@ -10,6 +10,9 @@ from jaxrot.ops.direct_convolution import direct_convolve
 # Below these sizes, Winograd's transforms cost more than the multiplications that they save.
 _WINOGRAD_CHANNEL_PAIRS = 10_000
 _WINOGRAD_CELLS = 32 * 32
+# The direct form's kernel gradient takes twice its arithmetic's time, so in training Winograd pays sooner.
+_TRAINED_CHANNEL_PAIRS = 2048
+_TRAINED_CELLS = 2048  # in the batch
 
 
 def convolve_by_shape(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -19,9 +22,11 @@ def convolve_by_shape(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array
         return (_widen if inputs < outputs else jnp.matmul)(x[:, ::stride, ::stride], kernel[0, 0])
     if (size, stride) == (3, 1) and is_rounded(x):
         return bfloat16_convolve(x, kernel)
-    large = inputs * outputs >= _WINOGRAD_CHANNEL_PAIRS and x.shape[1] * x.shape[2] >= _WINOGRAD_CELLS
-    if (size, stride) == (3, 1) and large and x.dtype == jnp.float32:
-        return winograd_convolve(x, kernel)
+    if (size, stride) == (3, 1) and x.dtype == jnp.float32:
+        if inputs * outputs >= _WINOGRAD_CHANNEL_PAIRS and x.shape[1] * x.shape[2] >= _WINOGRAD_CELLS:
+            return winograd_convolve(x, kernel)
+        if inputs * outputs >= _TRAINED_CHANNEL_PAIRS and x.size // inputs >= _TRAINED_CELLS:
+            return _winograd_if_trained(x, kernel)
     if stride == 2 and x.shape[1] % 2 == x.shape[2] % 2 == 0:
         # On the stem's three channels, the direct form is five times slower than the folded one on twelve.
         return _folded(x, kernel) if size == 7 else _halve(x, kernel)
@@ -49,6 +54,12 @@ def _folded(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 @jax.custom_vjp
+def _winograd_if_trained(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A 3 × 3 convolution at stride 1: the direct form, but Winograd's where it is differentiated."""
+    return direct_convolve(x, kernel, 1, (1, 1))
+
+
+@jax.custom_vjp
 def _halve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """A 3 × 3 convolution at stride 2. Its input's gradient is the folded form's, as a CPU's dilated one is slow."""
     return direct_convolve(x, kernel, 2, (1, 1))
@@ -69,5 +80,6 @@ def _widen_backward(saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> 
     return gradient @ matrix.T, x.reshape(-1, x.shape[-1]).T @ gradient.reshape(-1, gradient.shape[-1])
 
 
+_winograd_if_trained.defvjp(lambda *inputs: jax.vjp(winograd_convolve, *inputs), lambda backward, y: backward(y))
 _halve.defvjp(lambda *inputs: (_halve(*inputs), inputs), _halve_backward)
 _widen.defvjp(lambda *inputs: (_widen(*inputs), inputs), _widen_backward)
