@@ -35,7 +35,7 @@ _RULES: list[tuple[Rule, str, str]] = [
     (POSITIVE, "train.", "minutes accumulate base_batch_size clip_norm keep_checkpoints max_non_finite"),
     (NOT_NEGATIVE, "train.", "weight_decay warmup_steps bias_gradient_factor plain_rate_factor validate_every"),
     (SHARE, "train.", "momentum decay_at warmup_share warmup_start cosine_from cosine_end ema_rate"),
-    (NOT_NEGATIVE, "train.", "ema_warmup_steps"),
+    (NOT_NEGATIVE, "train.", "ema_warmup_steps plain_muon_factor"),
     (one_of("sgd", "adamw", "muon", "steerable_muon"), "train.", "optimizer"),
     (one_of("steps", "cosine"), "train.", "schedule"),
     (SHARE, "predict.", "score_threshold nms merge_nms"),

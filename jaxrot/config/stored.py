@@ -69,6 +69,7 @@ _ADDED_AFTER: dict[int, dict[str, Any]] = {
         "model.rpn.keep_empty": False,
         "train.cosine_from": 0.0,
         "train.cosine_end": 0.0,
+        "train.plain_muon_factor": 0.0,
         "train.ema_rate": 0.0,
         "train.ema_warmup_steps": 2000,
     },

@@ -21,6 +21,7 @@ def defaults() -> ConfigDict:
     c.base_learning_rate = 0.01
     c.base_batch_size = 4
     c.plain_rate_factor = 1.0  # multiplies the rate of the kernels that are not steerable, unless Muon updates them
+    c.plain_muon_factor = 0.0  # above 0: `steerable_muon` takes the plain hidden kernels too, at this times the rate
     c.momentum = 0.9  # AdamW's β1 too
     c.weight_decay = 1e-4
     c.clip_norm = 35.0

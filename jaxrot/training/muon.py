@@ -1,6 +1,7 @@
 """Muon's direction: a momentum with all its singular values made nearly equal."""
 
 import collections
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ Arrays = dict[str, jax.Array]
 # The root mean square of an update. Like a typical one of AdamW, so that both take the same learning rate.
 _PLAIN_RMS, _STEERABLE_RMS = 0.2, 0.3
 _PLAIN_ROUNDS, _STEERABLE_ROUNDS = 5, 4
+_QUINTIC = 3.4445, -4.775, 2.0315  # optax's: a round takes each singular value s to as + bs³ + cs⁵
 
 
 def orthogonalise(momenta: Arrays) -> Arrays:
@@ -28,7 +30,9 @@ def orthogonalise(momenta: Arrays) -> Arrays:
 
 def _plain(kernels: jax.Array) -> jax.Array:
     """[L, ..., outputs], each as a matrix from inputs to outputs."""
-    matrices = _newton_schulz(kernels.reshape(len(kernels), -1, kernels.shape[-1]), _PLAIN_ROUNDS)
+    matrices = kernels.reshape(len(kernels), -1, kernels.shape[-1])
+    is_tall = matrices.shape[1] >= 2 * matrices.shape[2]
+    matrices = (_by_gram if is_tall else _newton_schulz)(matrices, _PLAIN_ROUNDS)
     return _PLAIN_RMS * max(matrices.shape[1:]) ** 0.5 * matrices.reshape(kernels.shape)
 
 
@@ -46,3 +50,19 @@ def _newton_schulz(matrices: jax.Array, rounds: int) -> jax.Array:
     """[L, rows, columns] -> nearly orthogonal ones with the same singular vectors."""
     muon = optax.contrib.scale_by_muon(ns_steps=rounds, beta=0.0, nesterov=False)
     return jax.vmap(lambda matrix: muon.update(matrix, muon.init(matrix))[0])(matrices)
+
+
+def _by_gram(matrices: jax.Array, rounds: int) -> jax.Array:
+    """`_newton_schulz` for many more rows than columns, in two large products where that takes two a round.
+
+    Each round multiplies X by a polynomial in XᵀX, so the rounds can be run on that small matrix alone.
+    """
+    a, b, c = _QUINTIC
+    identity = jnp.eye(matrices.shape[-1], dtype=matrices.dtype)
+    with jax.default_matmul_precision("highest"):  # Squaring leaves no bits to spare.
+        matrices /= jnp.linalg.norm(matrices, axis=(1, 2), keepdims=True) + 1e-8
+        gram, factors = matrices.mT @ matrices, []
+        for _ in range(rounds):
+            factors.append(a * identity + b * gram + c * gram @ gram)
+            gram = factors[-1] @ gram @ factors[-1]
+        return matrices @ functools.reduce(jnp.matmul, factors)

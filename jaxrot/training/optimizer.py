@@ -23,7 +23,7 @@ class Optimizer:
     """SGD clips, adds the decay of every value, then applies momentum. AdamW decays only kernels.
 
     Muon is AdamW, but the ordinary hidden kernels after the backbone follow their orthogonalised momentum. In
-    "steerable_muon" it is the hidden steerable layers that do, wherever they are.
+    "steerable_muon" it is the hidden steerable layers that do, wherever they are, and with a `plain_muon_factor` both.
     """
 
     kind: str = "sgd"
@@ -32,12 +32,13 @@ class Optimizer:
     clip_norm: float = 35.0
     bias_gradient_factor: float = 1.0
     plain_rate_factor: float = 1.0
+    plain_muon_factor: float = 0.0
     output_layers: tuple[str, ...] = ()  # the names of the head's last layers
 
     @classmethod
     def from_config(cls, train: ConfigDict, output_layers: tuple[str, ...] = ()) -> "Optimizer":
         """`train` is the config's section of that name."""
-        factors = train.bias_gradient_factor, train.plain_rate_factor
+        factors = train.bias_gradient_factor, train.plain_rate_factor, train.plain_muon_factor
         return cls(train.optimizer, train.momentum, train.weight_decay, train.clip_norm, *factors, output_layers)
 
     def init(self, params: Arrays) -> dict[str, dict[str, np.ndarray]]:
@@ -70,22 +71,30 @@ class Optimizer:
     def _direction(self, params: Arrays) -> optax.GradientTransformation:
         """From clipped gradients to what the learning rate multiplies."""
         by_muon = [path for path in params if self._takes_muon(path)]
-        decay, slower = optax.add_decayed_weights(self.weight_decay), optax.scale(self.plain_rate_factor)
-        slower = _where(params, lambda path: _name(path) == "kernel" and path not in by_muon, slower)
+        decay = optax.add_decayed_weights(self.weight_decay)
+        slower = optax.stateless(lambda steps, _: {path: self._rate_factor(path) * x for path, x in steps.items()})
         if self.kind == "sgd":
             return optax.chain(decay, optax.trace(self.momentum), slower)
         # By name, not by rank: a steerable convolution's `weights` may be one-dimensional.
         decay = _where(params, lambda path: _name(path) not in ("bias", "scale"), decay)
         return optax.chain(_adam_or_muon(self.momentum, by_muon), decay, slower)
 
+    def _rate_factor(self, path: str) -> float:
+        if _name(path) != "kernel":
+            return 1.0
+        if not self._takes_muon(path):
+            return self.plain_rate_factor
+        return self.plain_muon_factor if self.kind == "steerable_muon" else 1.0
+
     def _takes_muon(self, path: str) -> bool:
         *modules, name = path.split("/")
         if not modules or any(fnmatchcase(modules[-1], pattern) for pattern in self.output_layers):
             return False
-        if self.kind == "steerable_muon":
-            return name == "weights"
+        if name == "weights":
+            return self.kind == "steerable_muon"
+        takes_plain = self.kind == "muon" or (self.kind == "steerable_muon" and self.plain_muon_factor > 0)
         # A backbone's kernels are so large that orthogonalising them would take longer than the rest of a step.
-        return self.kind == "muon" and name == "kernel" and modules[0] != "backbone"
+        return takes_plain and name == "kernel" and modules[0] != "backbone"
 
 
 def _where(

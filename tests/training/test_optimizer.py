@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from jaxrot.config.train import defaults
 from jaxrot.models.layers.basis import steerable_basis
+from jaxrot.training.muon import orthogonalise
 from jaxrot.training.optimizer import Optimizer
 from jaxrot.training.schedule import Schedule
 
@@ -109,6 +110,37 @@ def test_muon_equalises_a_hidden_kernels_singular_values_and_leaves_the_rest_to_
     np.testing.assert_allclose(in_own_basis, np.eye(16), atol=0.35)
     for name in others:
         np.testing.assert_array_equal(muon[name], adamw[name])
+
+
+@pytest.mark.parametrize("shape", [(300, 24), (48, 24), (30, 24), (12, 24)])
+@pytest.mark.parametrize(("rank", "least"), [(12, 0.1), (12, 1e-6), (2, 0.1), (0, 1.0)])
+def test_muon_maps_each_singular_value_by_five_quintic_rounds(shape, rank, least):
+    """Tall kernels take another route, through their Gram matrices, which a low rank must not upset."""
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    left, values, right = left[:, :rank], np.geomspace(1, least, rank), right[:rank]
+    found = jax.jit(orthogonalise)({"head/fc1/kernel": np.float32(left * values @ right)})["head/fc1/kernel"]
+    values /= np.linalg.norm(values)
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    np.testing.assert_allclose(found / (0.2 * max(shape) ** 0.5), left * values @ right, atol=2e-3)
+
+
+def test_steerable_muon_takes_plain_hidden_kernels_at_their_own_rate_if_given_one():
+    gradient = np.random.default_rng(0).normal(size=(40, 8)).astype(np.float32)
+    gradients = dict.fromkeys(("head/fc1/kernel", "head/classes/kernel", "backbone/conv1/kernel"), gradient)
+    params = jax.tree.map(np.ones_like, gradients)
+
+    def moved(kind, factor=0.0):
+        optimizer = Optimizer(
+            kind, 0.9, 0.1, plain_rate_factor=0.5, plain_muon_factor=factor, output_layers=("classes",)
+        )
+        new = jax.jit(optimizer.update)(params, gradients, optimizer.init(params), 0, 1.0)[0]
+        return {name: np.asarray(value) - 1 for name, value in new.items()}
+
+    adamw, muon, without, both = moved("adamw"), moved("muon"), moved("steerable_muon"), moved("steerable_muon", 0.25)
+    for name in gradients:
+        np.testing.assert_array_equal(without[name], adamw[name])
+        np.testing.assert_allclose(both[name], 0.25 * muon[name] if "fc1" in name else adamw[name], atol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "regular"), [(3, True), (1, True), (7, False)])
