@@ -31,11 +31,13 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.update(name="own", by_objects=0.6)
     config.augment.update(focus=0.7, shift=0.25, inside=True, balance=0.7)
     config.train.update(optimizer="steerable_muon", learning_rate=0.014, plain_rate_factor=0.1, cpu_bfloat16=True)
+    config.train.plain_muon_factor = 0.35
     config.train.update(schedule="cosine", warmup_share=0.03, warmup_start=0.05, weight_decay=0.08, clip_norm=10.0)
     config.train.update(log_every=100, checkpoint_every=2000, validate_every=1_000_000)
     config.predict.update(nms=0.4, merge_nms=0.4, window=-1, turn_windows=True)
     config.predict.window_shapes = 4  # Each is compiled, within the minutes.
     if variant == "fast":
         head.update(stages=0, vote=False)
+        config.train.plain_muon_factor = 0.0  # It is for the RoI stages.
         config.predict.update(nms=0.3, merge_nms=0.3, window_shapes=8)
     return config
