@@ -21,7 +21,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.pyramid.update(norm=True, extra_levels="none")
     head = config.model.exact
     head.dense.update(towers=1, hidden=128, samples=48, weight=0.6)
-    head.update(stages=2, pool=7, grid=1, dense_share=0.3)
+    head.update(stages=2, pool=7, grid=1, dense_share=0.05)
     head.update(train_proposals=48, samples=20, positive_share=0.5)
     for stage, iou in ((head.stage1, 0.55), (head.stage2, 0.68)):
         stage.update(iou=iou, stds=(*stage.stds[:4], stage.stds[0]))

@@ -10,7 +10,7 @@ TRUNK = "model.backbone.kind=resnet model.backbone.depth=18 model.backbone.width
 SIZES = "data.scales=0.49 model.pyramid.first_level=3 model.pyramid.channels=48 model.exact.hidden=128"
 SCHEDULE = "train.batch_size=6 train.steps=800 train.validate_every=0 predict.window_shapes=2 predict.room=1"
 SELECTION = "model.exact.vote=False predict.nms=0.3 predict.merge_nms=0.3"  # An RPN has no votes.
-OPTIMIZER = "train.plain_muon_factor=0"  # AdamW for the RoI stages, as the papers' `:cpu` recipes have
+STAGES = "train.plain_muon_factor=0 model.exact.dense_share=0.3"  # AdamW trains them, as in the papers' `:cpu` recipes.
 INEXACT = "model.backbone.exact=False predict.turn_windows=False"
 # The RPN and the upright stage of `rebidet_sa3_eas_hrsc:cpu`, before two rotated stages like `auto`'s.
 RPN = (
@@ -30,4 +30,4 @@ def get_sweep() -> Sweep:
         Row("One RoI stage", "model.exact.stages=1", "+ exact strides"),
         Row("No RoI stage", "model.exact.stages=0", "One RoI stage"),
     ]
-    return Sweep("The exact detector on HRSC2016", "auto", rows, f"{TRUNK} {SIZES} {SCHEDULE} {OPTIMIZER} {SELECTION}")
+    return Sweep("The exact detector on HRSC2016", "auto", rows, f"{TRUNK} {SIZES} {SCHEDULE} {STAGES} {SELECTION}")
